@@ -1,0 +1,1 @@
+"""`ringcoll bench`: ringcoll beside the running MPI, size by size."""

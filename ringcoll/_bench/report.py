@@ -1,0 +1,67 @@
+"""The benchmark as a table and as a plot."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ringcoll._bench.sweep import Row
+
+HEADER = (
+    f"{'size':>9} {'time us':>10} {'algbw GB/s':>11} {'busbw GB/s':>11} {'wrong':>6} "
+    f"{'MPI us':>10} {'MPI wrong':>10} {'speed-up':>9} {'add us':>10}"
+)
+
+# Sizes in bytes against microseconds, by line label, by panel title.
+Panels = Mapping[str, Mapping[str, Sequence[tuple[int, float]]]]
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if size < 1024:
+            return f"{size:.4g} {unit}"
+        size /= 1024
+    return f"{size:.4g} GiB"
+
+
+def row_text(row: Row) -> str:
+    theirs = f"{'-':>10} {'-':>10} {'-':>9}"
+    if row.mpi_us is not None:
+        theirs = f"{row.mpi_us:10.2f} {row.mpi_wrong:10} {row.mpi_us / row.time_us:8.2f}x"
+    return (
+        f"{size_text(row.bytes):>9} {row.time_us:10.2f} {row.algbw_gbs:11.3f} "
+        f"{row.busbw_gbs:11.3f} {row.wrong:6} {theirs} {row.local_add_us:10.2f}"
+    )
+
+
+def panels_of(rows: Sequence[Row], library: str) -> Panels:
+    panels: dict[str, dict[str, list[tuple[int, float]]]] = {}
+    for row in rows:
+        times = {"ringcoll": row.time_us, library: row.mpi_us, "one local add": row.local_add_us}
+        for label, time in times.items():
+            if time is not None:
+                line = panels.setdefault(row.collective, {}).setdefault(label, [])
+                line.append((row.bytes, time))
+    return panels
+
+
+def plot(panels: Panels, title: str, path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(max(4.4 * len(panels), 7), 4.4), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    grid = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
+    for axes, (name, lines) in zip(grid, panels.items()):
+        for label, points in lines.items():
+            style: dict[str, Any] = {"marker": ".", "linewidth": 1}
+            if label == "ringcoll":
+                style = {"marker": "o", "linewidth": 2.5, "color": "black", "markersize": 4}
+            elif label == "one local add":
+                style = {"linestyle": ":", "color": "grey"}
+            axes.plot(*zip(*points), label=label, **style)
+        axes.set_xscale("log", base=2)
+        axes.set(yscale="log", title=name, xlabel="tensor size")
+        axes.xaxis.set_major_formatter(lambda size, _: size_text(size))
+        axes.tick_params(axis="x", labelrotation=30)
+        axes.grid(alpha=0.3)
+    grid[0].set_ylabel("median time, µs (lower is better)")
+    grid[0].legend(fontsize="small")
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,104 @@
+"""Time each collective beside the running MPI's own."""
+
+import argparse
+import importlib.util
+import json
+import os
+import re
+from pathlib import Path
+
+import ringcoll as rc
+from ringcoll._bench import report, sweep
+from ringcoll._link.cores import usable_cores
+from ringcoll._link.library import library_name, load_mpi
+from ringcoll._ring import engine_of
+
+FORMAT_VERSION = 1
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--collectives", nargs="+", choices=sweep.COLLECTIVES, default=sweep.COLLECTIVES)
+    add("--min-bytes", type=_size, default="16", metavar="SIZE", help="default: %(default)s")
+    add("--max-bytes", type=_size, default="64M", metavar="SIZE", help="default: %(default)s")
+    add("--factor", type=int, default=4, help="from one size to the next (default: %(default)s)")
+    add("--dtype", choices=sweep.DTYPES, default="float32")
+    add("--samples", type=int, default=15, help="per median (default: %(default)s)")
+    add("--json", metavar="FILE", help="also write the rows as JSON")
+    add("--plot", metavar="FILE", help="also draw them, as .png, .svg or .pdf")
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmg]?)(?:i?b)?", text.strip().lower())
+    size = int(float(match[1]) * 1024 ** " kmg".index(match[2] or " ")) if match else 0
+    if not size:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 512, 64K or 8MiB")
+    return size
+
+
+def _problem(options: argparse.Namespace) -> str | None:
+    """Found now, rather than after minutes of measuring."""
+    if options.min_bytes > options.max_bytes:
+        return "--min-bytes is larger than --max-bytes"
+    if options.factor < 2 or options.samples < 1:
+        return "--factor must be at least 2, and --samples at least 1"
+    if options.plot and not options.plot.lower().endswith(_PLOT_SUFFIXES):
+        return f"--plot must end in one of {', '.join(_PLOT_SUFFIXES)}"
+    for wanted, package in (
+        (options.plot, "matplotlib"),
+        (options.dtype == "bfloat16", "ml_dtypes"),
+    ):
+        if wanted and not importlib.util.find_spec(package):
+            return f"these options need {package}: pip install {package}"
+    for path in map(Path, filter(None, (options.json, options.plot))):
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            return f"cannot write {path}"
+    return None
+
+
+def main(options: argparse.Namespace) -> int:
+    world = load_mpi().COMM_WORLD
+    leads = world.rank == 0
+    if problem := world.bcast(_problem(options) if leads else None):
+        if leads:
+            raise ValueError(problem)
+        return 1
+
+    def say(text: str) -> None:
+        if leads:
+            print(text, flush=True)
+
+    stats, library = engine_of(None).stats(), library_name()
+    host = world.Split_type(load_mpi().COMM_TYPE_SHARED)
+    host_ranks, cores = host.size, usable_cores(host)
+    host.Free()
+    title = f"{options.dtype}, {world.size} ranks, {stats.link} link, {stats.kernels} kernels"
+    say(f"ringcoll {rc.__version__} beside {library}: {title}")
+    if host_ranks > cores:
+        say(f"Note: {host_ranks} ranks share {cores:g} cores here, so they wait for each other.")
+    dtype, rows = sweep.dtype_named(options.dtype), []
+    for collective in options.collectives:
+        say(f"\n{collective}\n{report.HEADER}")
+        size = options.min_bytes
+        while size <= options.max_bytes:
+            rows.append(sweep.measure(collective, size, dtype, options.samples))
+            say(report.row_text(rows[-1]))
+            size *= options.factor
+
+    if leads and options.json:
+        document = {
+            "format_version": FORMAT_VERSION,
+            "ringcoll": rc.__version__,
+            "mpi": library,
+            "ranks": world.size,
+            "cores": cores,
+            "link": stats.link,
+            "kernels": stats.kernels,
+            "dtype": options.dtype,
+            "rows": [row._asdict() for row in rows],
+        }
+        Path(options.json).write_text(json.dumps(document, indent=1) + "\n")
+    if leads and options.plot:
+        report.plot(report.panels_of(rows, library), title, options.plot)
+    return int(any(row.wrong for row in rows))

@@ -1,0 +1,1 @@
+"""Check the arguments, agree with the other ranks, fetch a cached plan and run it."""

@@ -1,0 +1,167 @@
+"""What stands behind a ring: every collective call comes through here."""
+
+from __future__ import annotations
+
+import atexit
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ringcoll._collectives import containers
+from ringcoll._collectives.arguments import Arguments, is_grouped
+from ringcoll._collectives.connect import connect
+from ringcoll._collectives.jobs import JobCache
+from ringcoll._collectives.protocol import Outcome, Protocol
+from ringcoll._collectives.tensors import PYTHON_SCALARS, tensor_maker
+from ringcoll._collectives.turns import Turns
+from ringcoll._kernels.extension import native
+from ringcoll._plan import Seat
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+# What a recording holds on to besides its own block: the job, its label and the makers.
+_RECORDING_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What one rank has done on one ring. Messages and bytes are those it sent."""
+
+    calls: int
+    messages: int
+    bytes: int
+    link: str
+    kernels: str
+
+
+class Engine:
+    """`call` takes the fields of Arguments. It is the C replayer's, where there is one."""
+
+    call: Callable[..., Any]
+
+    def __init__(self, comm: MPI.Intracomm, given: Mapping[str, object]) -> None:
+        self.rank, self.size = comm.Get_rank(), comm.Get_size()
+        link, settings = connect(comm, given)
+        use_native = native is not None and settings.kernels == "auto"
+        self._link = link
+        self._kernels = native.instruction_set() if use_native else "numpy"
+        self._turns = turns = Turns()
+        self._calls = 0
+        self._replayer = None
+        self.call = self._perform
+        if use_native:
+            self._replayer = native.Replayer(
+                self._perform,
+                link.run,
+                self._recover,
+                turns.lock.acquire,
+                turns.lock.release,
+                turns.gate,
+            )
+            self.call = self._replayer.call
+        seat = Seat(self.rank, link.order, link.segment_bytes, link.ride_bytes)
+        self._jobs = JobCache(seat, use_native, self._forget_recordings)
+        self._protocol = Protocol(link, self._jobs)
+        atexit.register(self.close)
+
+    def communicator(self) -> MPI.Intracomm:
+        self._link.watch.check_usable()
+        return self._link.watch.comm
+
+    def stats(self) -> Stats:
+        calls = self._calls + (self._replayer.calls() if self._replayer else 0)
+        return Stats(calls, *self._link.traffic(), self._link.name, self._kernels)
+
+    def refuse(self, error: Exception, collective: str) -> Exception:
+        """Take part in a call only to report `error`, which is returned for raising."""
+        with self._turns:
+            self._calls += 1
+            self._guarded(self._protocol.refuse, error, collective)
+        return error
+
+    def close(self) -> None:
+        with self._turns:
+            atexit.unregister(self.close)
+            self._jobs.clear()
+            self._link.close()
+            self._calls = self.stats().calls
+            # The replayer refers back to this engine, and the cycle collector cannot see that.
+            self._replayer, self.call = None, self._perform
+
+    def _perform(self, *fields: Any) -> Any:
+        arguments = Arguments(*fields)
+        x, out = arguments.x, arguments.out
+        # Dicts and scalars come back as lists and arrays, which the replayer knows.
+        if isinstance(x, Mapping) and is_grouped(arguments.collective):
+            return self._perform_dict(arguments)
+        if type(x) in PYTHON_SCALARS and out is None and not is_grouped(arguments.collective):
+            result = self.call(np.array(x), *fields[1:])
+            return result if result.ndim else result.item()
+        with self._turns:
+            self._calls += 1
+            return self._settle(arguments, disputed=False)
+
+    def _perform_dict(self, arguments: Arguments) -> Any:
+        xs, out = arguments.x, arguments.out
+        try:
+            keys, texts = containers.flatten(xs, out)
+            inputs = [xs[key] for key in keys]
+            outputs = None if out is None else [out[key] for key in keys]
+        except Exception as error:
+            raise self.refuse(error, arguments.collective) from None
+        results = self.call(*arguments._replace(x=inputs, out=outputs, keys=texts))
+        return containers.refill_dict(xs, keys, results) if out is None else out
+
+    def _recover(self, fields: tuple[Any, ...], error: BaseException | None) -> Any:
+        """Finish a replayed call in which the ranks disagreed, or `error` was raised."""
+        if error is None:
+            return self._settle(Arguments(*fields), disputed=True)
+        self._abandon(error)
+        raise error
+
+    def _settle(self, arguments: Arguments, disputed: bool) -> Any:
+        outcome = self._guarded(self._protocol.perform, arguments, disputed)
+        if isinstance(outcome, Exception):
+            raise outcome
+        if arguments.out is not None:
+            results = arguments.out
+        elif is_grouped(arguments.collective):
+            results = containers.refill_sequence(arguments.x, outcome.results)
+        else:
+            (results,) = outcome.results
+        self._record(arguments, results, outcome)
+        return results
+
+    def _guarded(self, step: Callable[..., Outcome | Exception], *args: Any) -> Outcome | Exception:
+        self._link.watch.check_usable()
+        try:
+            return step(*args)
+        except BaseException as error:
+            self._abandon(error)
+            raise
+
+    def _abandon(self, error: BaseException) -> None:
+        self._jobs.clear()
+        self._link.abandon(error)
+
+    def _record(self, arguments: Arguments, results: object, outcome: Outcome) -> None:
+        if not self._replayer or not outcome.repeatable:
+            return
+        compiled, job = outcome.repeatable
+        x, _, collective, _, axis, sizes, root, *_ = arguments
+        # The replayer takes any list for a group, and cannot tell that an option has been changed.
+        if isinstance(x, list | tuple) != is_grouped(collective):
+            return
+        if not {type(axis), type(sizes), type(root)} <= {int, str, type(None)}:
+            return
+        if isinstance(compiled.program, native.Program):
+            makers = list(map(tensor_maker, outcome.call.inputs, compiled.plan.shapes))
+            size = self._replayer.record(arguments, results, job, compiled.program, makers)
+            self._jobs.charge(size and 2 * size + _RECORDING_BYTES)
+
+    def _forget_recordings(self) -> None:
+        if self._replayer:
+            self._replayer.forget()

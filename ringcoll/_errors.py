@@ -1,0 +1,45 @@
+"""ringcoll's exceptions."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+
+class RingError(RuntimeError):
+    """A collective failed for a reason other than this rank's arguments.
+
+    `ranks` lists the ranks at fault, in the communicator's numbering.
+    """
+
+    __module__ = "ringcoll"
+
+    def __init__(self, message: str, ranks: Iterable[int] = ()) -> None:
+        super().__init__(message)
+        self.ranks = sorted(ranks)
+
+
+class MismatchError(RingError):
+    """The ranks made different calls. `ranks` are those outside the largest group that agrees."""
+
+    __module__ = "ringcoll"
+
+
+class PeerError(RingError):
+    """Another rank passed bad arguments, failed or left."""
+
+    __module__ = "ringcoll"
+
+
+class RingTimeoutError(RingError):
+    """Some ranks did not arrive, or stopped answering, within the timeout."""
+
+    __module__ = "ringcoll"
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """'rank 3', or 'ranks 0, 1, 4-9'."""
+    ordered = sorted(ranks)
+    words: list[str] = []
+    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        run = [rank for _, rank in pairs]
+        words += [f"{run[0]}-{run[-1]}"] if len(run) > 3 else map(str, run)
+    return ("rank " if len(ordered) == 1 else "ranks ") + ", ".join(words)

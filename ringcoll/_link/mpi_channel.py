@@ -1,0 +1,95 @@
+"""Segments over mpi4py's point-to-point calls."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ringcoll._link.job import Tag
+from ringcoll._link.watch import Watch
+from ringcoll._schedule import WINDOW
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+# With fewer sends in flight than two windows, every rank could end up waiting for a free buffer.
+_MOST_SENDS = 2 * WINDOW
+_RECEIVES_AHEAD = WINDOW
+
+
+class MpiChannel:
+    """Receives land in the channel's own buffers, never in the caller's arrays.
+
+    MPI cannot cancel a message that has begun to arrive, so a direct receive could write into an
+    array long after its call had failed.
+    """
+
+    def __init__(self, watch: Watch, segment_bytes: int) -> None:
+        self._watch = watch
+        self._segment_bytes = segment_bytes
+        self._spare: list[memoryview] = []
+        self._sources: Iterator[int] = iter(())
+        self._receives: deque[tuple[MPI.Request, memoryview]] = deque()
+        self._sends: deque[tuple[MPI.Request, int, memoryview | None]] = deque()
+        self.messages = self.sent_bytes = 0
+
+    def expect(self, sources: Iterator[int]) -> None:
+        """Name the sender of each segment to come, so that receives can be posted early."""
+        self._sources = sources
+        self._post(_RECEIVES_AHEAD)
+
+    def receive(self, source: int) -> memoryview:
+        request, buffer = self._receives[0]
+        self._watch.wait(request, source)
+        return buffer
+
+    def release(self) -> None:
+        """The segment that `receive` returned is no longer needed."""
+        self._spare.append(self._receives.popleft()[1])
+        self._post(1)
+
+    def reserve(self) -> memoryview:
+        self._retire(_MOST_SENDS - 1)
+        return self._buffer()
+
+    def send(self, target: int, buffer: memoryview, size: int) -> None:
+        self._start(target, buffer[:size], buffer)
+
+    def send_unpacked(self, target: int, memory: memoryview) -> None:
+        self._retire(_MOST_SENDS - 1)
+        self._start(target, memory, None)
+
+    def flush(self) -> None:
+        self._retire(0)
+
+    def close(self) -> None:
+        self._spare.clear()
+
+    def _start(self, target: int, memory: memoryview, buffer: memoryview | None) -> None:
+        self._sends.append((self._watch.comm.Isend(memory, target, Tag.SEGMENT), target, buffer))
+        self.messages += 1
+        self.sent_bytes += len(memory)
+
+    def _post(self, count: int) -> None:
+        for source in islice(self._sources, count):
+            buffer = self._buffer()
+            self._receives.append((self._watch.comm.Irecv(buffer, source, Tag.SEGMENT), buffer))
+
+    def _retire(self, most_left: int) -> None:
+        sends = self._sends
+        while len(sends) > most_left:
+            request, target, buffer = sends[0]
+            self._watch.wait(request, target)
+            sends.popleft()
+            if buffer is not None:
+                self._spare.append(buffer)
+
+    def _buffer(self) -> memoryview:
+        if self._spare:
+            return self._spare.pop()
+        memory = np.empty(self._segment_bytes + 64, np.uint8)
+        return memory[-memory.ctypes.data % 64 :][: self._segment_bytes].data

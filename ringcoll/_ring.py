@@ -1,0 +1,114 @@
+"""Ring, and the ring that each communicator gets on first use."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from functools import cache
+from typing import TYPE_CHECKING, Self
+
+from ringcoll._collectives.engine import Engine, Stats
+from ringcoll._link.library import load_mpi
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+
+class Ring:
+    """A ring with its own settings and statistics. Pass it to a collective as `comm=`.
+
+    Every rank of `comm` makes it together. A setting left as None comes from the environment:
+    RINGCOLL_TIMEOUT for `timeout`, and so on.
+    """
+
+    __module__ = "ringcoll"
+
+    def __init__(
+        self,
+        comm: MPI.Intracomm | Ring | None = None,
+        *,
+        timeout: float | None = None,
+        warn_after: float | None = None,
+        link: str | None = None,
+        kernels: str | None = None,
+        segment_bytes: int | None = None,
+    ) -> None:
+        settings = {
+            "timeout": timeout,
+            "warn_after": warn_after,
+            "link": link,
+            "kernels": kernels,
+            "segment_bytes": segment_bytes,
+        }
+        self._engine = Engine(communicator_of(comm), settings)
+        weakref.finalize(self, self._engine.close).atexit = False
+
+    @property
+    def stats(self) -> Stats:
+        """This rank's counts of calls, messages and bytes sent so far."""
+        return self._engine.stats()
+
+    def close(self) -> None:
+        """Free the ring's communicator and buffers. It waits for no other rank."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class _Attachment:
+    """Where a communicator keeps its ring."""
+
+    def __init__(self) -> None:
+        self.engine: Engine | None = None
+        self._connecting = threading.Lock()
+
+    def connect(self, comm: MPI.Intracomm) -> Engine:
+        with self._connecting:
+            self.engine = self.engine or Engine(comm, {})
+            return self.engine
+
+
+world = _Attachment()
+_attaching = threading.Lock()
+
+
+@cache
+def _attachment_key() -> int:
+    def detach(comm: MPI.Comm, key: int, attachment: _Attachment) -> None:
+        if attachment.engine:
+            attachment.engine.close()
+
+    return int(load_mpi().Comm.Create_keyval(delete_fn=detach))
+
+
+def communicator_of(comm: object) -> MPI.Intracomm:
+    mpi = load_mpi()
+    if comm is None:
+        return mpi.COMM_WORLD  # type: ignore[no-any-return]
+    if isinstance(comm, Ring):
+        return comm._engine.communicator()
+    if isinstance(comm, mpi.Comm) and not comm:
+        raise ValueError("comm is MPI.COMM_NULL: it has been freed, or this rank is not in it")
+    if not isinstance(comm, mpi.Comm) or comm.Is_inter():
+        raise TypeError(f"comm must be an mpi4py intracommunicator or a Ring, not {comm!r}")
+    return mpi.Intracomm(comm)  # type: ignore[no-any-return]
+
+
+def engine_of(comm: object) -> Engine:
+    if isinstance(comm, Ring):
+        return comm._engine
+    if comm is None and world.engine:
+        return world.engine
+    communicator = communicator_of(comm)
+    attachment = world
+    if communicator != load_mpi().COMM_WORLD:
+        with _attaching:
+            attachment = communicator.Get_attr(_attachment_key())  # type: ignore[assignment]
+            if attachment is None:
+                attachment = _Attachment()
+                communicator.Set_attr(_attachment_key(), attachment)
+    return attachment.engine or attachment.connect(communicator)

@@ -1,0 +1,31 @@
+/* The portable loops, and the choice between them and faster ones. */
+#include <string.h>
+
+static void stream(char *to, const char *from, size_t bytes) { memcpy(to, from, bytes); }
+
+#define TARGET
+#define LOOPS portable_loops
+#define LOOPS_NAME "portable"
+#define HALF_PREFIX(...) 0
+#include "loops_body.h"
+
+const Loops *loops = &portable_loops;
+const uint8_t scalar_bytes[TYPE_COUNT] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <immintrin.h>
+
+extern const Loops avx2_loops;
+
+void choose_loops(bool portable) {
+    unsigned eax, ebx, ecx, edx;
+    bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+    loops = !portable && f16c && __builtin_cpu_supports("avx2") ? &avx2_loops : &portable_loops;
+}
+
+void finish_streaming(void) { _mm_sfence(); }
+#else
+void choose_loops(bool portable) { (void)portable; }
+void finish_streaming(void) {}
+#endif

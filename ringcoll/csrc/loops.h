@@ -1,0 +1,36 @@
+/* Inner loops over contiguous elements. They know nothing of Python. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* _kernels/extension.py lists these in the same order. */
+enum { BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, TYPE_COUNT };
+enum { SUM, AVERAGE, MINIMUM, MAXIMUM, PRODUCT, OP_COUNT };
+
+/* Which side of a half-precision loop is float32. */
+enum { PARTIAL_IS_WIDE = 1, RESULT_IS_WIDE = 2, FORM_COUNT = 4 };
+
+enum { DOT_LANES = 16 };
+
+/* result = op(partial, own). `result` may be either operand, but overlaps neither in part. */
+typedef void (*Combine)(void *result, const void *partial, const void *own, size_t n, int divisor);
+
+typedef struct {
+    const char *name;
+    Combine combine[TYPE_COUNT][OP_COUNT][FORM_COUNT];
+    void (*to_doubles)(double *result, const void *values, size_t n, int type);
+    void (*from_doubles)(void *result, const double *values, size_t n, int type);
+    void (*blend)(double *a, const double *b, size_t n, const double weights[2]);
+    /* n is a multiple of DOT_LANES. */
+    void (*dots)(double sums[3][DOT_LANES], const double *a, const double *b, size_t n);
+    /* A copy that bypasses the cache where the processor can. Follow with finish_streaming. */
+    void (*stream)(char *to, const char *from, size_t bytes);
+} Loops;
+
+extern const Loops *loops;
+extern const uint8_t scalar_bytes[TYPE_COUNT];
+
+void choose_loops(bool portable);
+void finish_streaming(void);

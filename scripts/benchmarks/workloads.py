@@ -1,0 +1,21 @@
+"""Tensor shapes that several benchmarks use."""
+
+
+def resnet50_shapes():
+    """The 161 parameter tensors of ResNet-50: 25,557,032 elements."""
+    shapes = []
+
+    def convolution(outputs, inputs, side):
+        shapes.extend([(outputs, inputs, side, side), (outputs,), (outputs,)])
+
+    convolution(64, 3, 7)
+    channels = 64
+    for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
+        for block in range(blocks):
+            convolution(width, channels, 1)
+            convolution(width, width, 3)
+            convolution(4 * width, width, 1)
+            if block == 0:
+                convolution(4 * width, channels, 1)
+            channels = 4 * width
+    return [*shapes, (1000, 2048), (1000,)]

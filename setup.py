@@ -1,0 +1,20 @@
+"""Builds the optional C extension. The metadata is in setup.cfg."""
+
+from glob import glob
+
+import numpy
+from setuptools import Extension, setup
+
+native = Extension(
+    "ringcoll._native",
+    sources=sorted(glob("ringcoll/csrc/*.c")),
+    depends=sorted(glob("ringcoll/csrc/*.h")),
+    include_dirs=[numpy.get_include()],
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    # A fused multiply-add rounds once where NumPy rounds twice.
+    extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden"],
+    py_limited_api=True,
+    optional=True,
+)
+
+setup(ext_modules=[native], options={"bdist_wheel": {"py_limited_api": "cp311"}})
