@@ -109,8 +109,9 @@ class Protocol:
         return gathered
 
     def _sum(self, arrays: list[Array], label: str) -> list[Array]:
+        """Cut between rows, so that equal values within a row give equal sums."""
         arguments = Arguments(
-            arrays, None, "grouped_allreduce", Sum, None, None, None, True, None, None
+            arrays, None, "grouped_allreduce", Sum, 0, "balanced", None, True, None, None
         )
         self._run_agreed(self._jobs.for_call(check(arguments, self._ranks)), label, arrays, arrays)
         return arrays

@@ -54,7 +54,7 @@ def compile_program(
         schedule.segment_bytes,
         schedule.payload_bytes,
         WINDOW,
-        OP_CODES[op] if op else 0,
+        OP_CODES.get(op, 0) if op else 0,
     )
 
 

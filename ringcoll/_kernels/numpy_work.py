@@ -9,7 +9,17 @@ import numpy as np
 from ringcoll._elements import Array, Element
 from ringcoll._kernels.arithmetic import combine
 from ringcoll._ops import Average, Op
-from ringcoll._schedule import FINISH, KEEP, NOBODY, READ, WIDE_IN, WIDE_OUT, Packing, Region, Schedule
+from ringcoll._schedule import (
+    FINISH,
+    KEEP,
+    NOBODY,
+    READ,
+    WIDE_IN,
+    WIDE_OUT,
+    Packing,
+    Region,
+    Schedule,
+)
 
 
 class _Rectangle(NamedTuple):

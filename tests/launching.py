@@ -1,0 +1,36 @@
+"""Starts real jobs from tests that themselves run outside MPI."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+MPIEXEC = Path(sys.executable).with_name("mpiexec")
+
+
+def mpiexec(ranks, *arguments, timeout=120, **variables):
+    command = [MPIEXEC, "-n", str(ranks), sys.executable, *arguments]
+    return run(command, timeout=timeout, **variables)
+
+
+def run(command, timeout=120, **variables):
+    with subprocess.Popen(
+        command,
+        env=os.environ | variables,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as job:
+        try:
+            output, errors = job.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            job.terminate()  # unlike a kill, this lets the launcher end its ranks
+            raise AssertionError(f"still running after {timeout} s: {job.communicate()}") from None
+    return subprocess.CompletedProcess(command, job.returncode, output, errors)
+
+
+def output_of(job):
+    assert job.returncode == 0, job.stdout + job.stderr
+    return job.stdout

@@ -1,0 +1,49 @@
+"""These tests run on every rank at once: mpiexec -n 3 python -m mpi4py -m pytest --with-mpi -x
+
+`-m mpi4py` and `-x` make a failure on one rank end the job.
+"""
+
+from pathlib import Path
+
+import pytest
+
+import ringcoll as rc
+
+SETTINGS = {
+    "default": {},
+    "tiny-segments": {"segment_bytes": 48},
+    "numpy": {"kernels": "numpy"},
+    "numpy-tiny-segments": {"kernels": "numpy", "segment_bytes": 100},
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.mpi)
+            item.add_marker(pytest.mark.timeout(240, method="thread"))
+
+
+@pytest.fixture(scope="session", params=SETTINGS)
+def ring(request):
+    with rc.Ring(**SETTINGS[request.param]) as ring:
+        yield ring
+
+
+@pytest.fixture
+def rank():
+    return rc.rank()
+
+
+@pytest.fixture
+def size():
+    return rc.size()
+
+
+@pytest.fixture
+def needs(size):
+    def skip_unless(least, most=None):
+        if not least <= size <= (most or size):
+            pytest.skip("for another number of ranks")
+
+    return skip_unless

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import reference
+
+import ringcoll as rc
+
+if rc.size() > 3:
+    pytest.skip("importing torch on many ranks is slow", allow_module_level=True)
+torch = pytest.importorskip("torch")
+
+
+def as_array(tensor):
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(reference.BFLOAT16)
+    return tensor.numpy()
+
+
+@pytest.mark.parametrize(
+    "name", ["float32", "float16", "bfloat16", "complex64", "int64", "uint8", "bool"]
+)
+def test_tensors_give_the_bits_of_arrays(ring, rank, size, name):
+    torch.manual_seed(rank)
+    x = (torch.rand(3, 2 * size, 7) * 9).to(getattr(torch, name))
+    for collective in (rc.allreduce, rc.reduce_scatter, rc.all_gather, rc.all_to_all):
+        axis = () if collective is rc.allreduce else (1,)
+        expected = collective(as_array(x), *axis, comm=ring)
+        for _ in range(2):
+            result = collective(x, *axis, comm=ring)
+            assert (type(result), result.dtype) == (torch.Tensor, x.dtype)
+            reference.assert_same_bits(as_array(result), expected)
+
+
+def test_in_place_keeps_the_layout_and_the_storage(ring, size):
+    base = torch.arange(120.0).reshape(2, 3, 4, 5)
+    for x in (base.clone(), base.contiguous(memory_format=torch.channels_last), base.clone()):
+        before = x.data_ptr(), x.stride()
+        assert rc.allreduce(x, out=x, comm=ring) is x
+        assert torch.equal(x, base * size)
+        assert (x.data_ptr(), x.stride()) == before
+        x.untyped_storage().resize_(0)
+
+
+def test_lazy_views_are_resolved(ring, size):
+    z = torch.tensor([1 + 2j])
+    for x in (z, z.conj(), z.real[0], z.conj().imag[0], torch.empty(0, 2)):
+        assert torch.equal(rc.allreduce(x, comm=ring), x * size)
+
+
+def test_arrays_and_tensors_mix(ring, rank, size):
+    x = torch.ones(5) if rank else np.ones(5, "f")
+    assert rc.allreduce(x, out=np.zeros(5, "f"), comm=ring).tolist() == [size] * 5
+    assert type(rc.allreduce(x, comm=ring)) is type(x)
+    tensor, array = rc.grouped_allreduce([torch.ones(2), np.ones(2)], comm=ring)
+    assert (type(tensor), type(array)) == (torch.Tensor, np.ndarray)
+
+
+def test_parameters_are_never_detached_silently(rank):
+    weight = torch.nn.Parameter(torch.full((3,), float(rank)))
+    with torch.no_grad():
+        rc.broadcast(weight, out=weight)
+    assert weight.tolist() == [0] * 3
+    with pytest.raises(TypeError, match="requires grad"):
+        rc.broadcast(weight)
+
+
+def test_tensors_that_cannot_travel():
+    rc.allreduce(torch.ones(3))
+    for tensor, cause in [
+        (torch.ones(3, device="meta"), "on meta"),
+        (torch.ones(3).to_sparse(), "sparse"),
+        (torch.ones(3).to(torch.float8_e5m2), "float8"),
+    ]:
+        with pytest.raises(TypeError, match=cause):
+            rc.allreduce(tensor)
+    with pytest.raises(ValueError, match="overlaps itself"):
+        rc.allreduce(torch.ones(3), out=torch.ones(1).expand(3))

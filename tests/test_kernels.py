@@ -1,0 +1,66 @@
+"""The C loops, in each instruction set, against the NumPy kernels and the reference."""
+
+import numpy as np
+import pytest
+import reference
+from reference import HALVES, assert_same_bits
+
+from ringcoll import _native, _plan
+from ringcoll._elements import element_of
+from ringcoll._kernels import compile_program
+from ringcoll._kernels.adasum import Tree
+from ringcoll._ops import resolve_op
+
+
+@pytest.fixture(params=["best", "portable", "numpy"])
+def use_native(request):
+    _native.use_portable_loops(request.param == "portable")
+    yield request.param != "numpy"
+    _native.use_portable_loops(False)
+
+
+def fold(inputs, op, use_native):
+    """An allreduce of payloads that have already arrived."""
+    dtype, ranks = inputs[0].dtype, len(inputs)
+    element = element_of(dtype)
+    sizes = np.array([[dtype.itemsize], [4 if dtype in HALVES else dtype.itemsize], [1], [1]])
+    cut = _plan.Cut(*sizes, _plan.balanced([inputs[0].size], ranks))
+    schedule = _plan.allreduce(_plan.Seat(0, tuple(range(ranks)), 64, 2**30), cut)
+    out = np.empty(inputs[0].shape, element.storage)
+    program = compile_program(schedule, [element], resolve_op(op), use_native)
+    payloads = np.concatenate(inputs).view(np.uint8)
+    program.bind([inputs[0].view(element.storage)], [out]).fold(payloads.data, out.nbytes, 0)
+    return out.view(dtype)
+
+
+@pytest.mark.parametrize("op", reference.UFUNCS)
+@pytest.mark.parametrize("ranks", [2, 5])
+def test_random_bit_patterns(use_native, op, ranks):
+    rng = np.random.default_rng(0)
+    for dtype in reference.dtypes_for(op):
+        inputs = [reference.random_array(rank, 1003, dtype) for rank in range(ranks)]
+        if dtype.char in "fd":  # NaNs, subnormals and overflow too
+            inputs = [np.frombuffer(rng.bytes(x.nbytes), dtype) for x in inputs]
+        assert_same_bits(fold(inputs, op, use_native), reference.allreduce(inputs, op))
+
+
+@pytest.mark.parametrize("op", ["sum", "average", "product", "min"])
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_every_half_precision_value(use_native, op, dtype):
+    values = np.arange(1 << 16, dtype=np.uint16)
+    shuffled = np.random.default_rng(1).permutation(values)
+    for others in ([shuffled], [np.roll(values, 1)], [np.roll(values, 3), shuffled, values]):
+        inputs = [bits.view(dtype) for bits in (values, *others)]
+        assert_same_bits(fold(inputs, op, use_native), reference.allreduce(inputs, op))
+
+
+@pytest.mark.parametrize("dtype", [*HALVES, np.dtype("f"), np.dtype("D")], ids=str)
+def test_adasum_has_the_bits_of_numpy(use_native, dtype):
+    element, results = element_of(dtype), []
+    leaves = [reference.random_array(r, 40_003, dtype).view(element.storage) for r in range(7)]
+    for native in (use_native, False):
+        tree, root = Tree(leaves, element, native), np.empty_like(leaves[0])
+        tree.weights[:] = np.random.default_rng(2).random((7, 2))
+        tree.write_root(root)
+        results.append((tree.dots(0, 4), tree.dots(4, 1), root.tobytes()))
+    assert results[0] == results[1]

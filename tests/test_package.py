@@ -1,0 +1,28 @@
+import pickle
+import sys
+
+from launching import mpiexec, output_of, run
+
+import ringcoll as rc
+
+
+def test_importing_starts_neither_mpi_nor_torch():
+    code = "import sys, ringcoll; print({'mpi4py.MPI', 'torch'} & set(sys.modules))"
+    assert output_of(run([sys.executable, "-c", code])) == "set()\n"
+
+
+def test_without_a_launcher_the_world_has_one_rank():
+    code = "import ringcoll as rc; print(rc.size(), rc.allreduce([1, 2]))"
+    assert output_of(run([sys.executable, "-c", code])) == "1 [1 2]\n"
+
+
+def test_a_job_ends_quietly():
+    job = mpiexec(
+        2, "-c", "import ringcoll as rc; ring = rc.Ring(); rc.barrier(ring); rc.barrier()"
+    )
+    assert (job.returncode, job.stdout, job.stderr) == (0, "", "")
+
+
+def test_errors_survive_pickling():
+    error = pickle.loads(pickle.dumps(rc.PeerError("gone", [2, 1])))
+    assert (type(error), str(error), error.ranks) == (rc.PeerError, "gone", [1, 2])
