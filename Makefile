@@ -8,18 +8,15 @@ TORCH ?= torch==2.13.0
 BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install --quiet
 export PATH := $(BIN):$(PATH)
-export OMPI_ALLOW_RUN_AS_ROOT := 1
-export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
-export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
-RUN := OMP_NUM_THREADS=1 mpiexec -n
+RUN := "$(BIN)/ringcoll" run -n
 
 .PHONY: demo test test-slow lint bench clean
 
 demo: $(VENV)/.installed
-	$(RUN) 2 python scripts/worked_examples.py
-	$(RUN) 4 python scripts/worked_examples.py
-	$(RUN) 2 python scripts/train_digits.py
-	$(RUN) 2 python -m ringcoll bench --collectives allreduce --factor 16
+	$(RUN) 2 scripts/worked_examples.py
+	$(RUN) 4 scripts/worked_examples.py
+	$(RUN) 2 scripts/train_digits.py
+	"$(BIN)/ringcoll" bench --collectives allreduce --factor 16
 
 test: $(VENV)/.testable
 	"$(BIN)/python" -m pytest -q $(ARGS)
@@ -34,7 +31,7 @@ lint: $(VENV)/.testable
 	"$(BIN)/mypy"
 
 bench: $(VENV)/.testable
-	$(RUN) 2 python scripts/benchmarks/cases.py
+	$(RUN) 2 scripts/benchmarks/cases.py
 
 clean:
 	rm -rf .venv-* build dist *.egg-info ringcoll/*.so

@@ -32,7 +32,7 @@ def allreduce(
     name: str | None = None,
 ) -> Any:
     """Reduce `x` over the ranks. Every rank gets the same bits."""
-    engine = (comm is None and _world.engine) or engine_of(comm)
+    engine = (comm is None and _world.engine) or engine_of(comm, "allreduce", name)
     return engine.call(x, out, "allreduce", op, None, None, None, wide, name, None)
 
 
@@ -52,7 +52,7 @@ def reduce_scatter(
     The length must divide by the rank count, unless `sizes` is "balanced" (as numpy.array_split
     cuts) or a list of lengths, one per rank.
     """
-    engine = (comm is None and _world.engine) or engine_of(comm)
+    engine = (comm is None and _world.engine) or engine_of(comm, "reduce_scatter", name)
     return engine.call(x, out, "reduce_scatter", op, axis, sizes, None, wide, name, None)
 
 
@@ -60,7 +60,7 @@ def all_gather(
     x: Any, axis: int = 0, *, out: Any = None, comm: Comm = None, name: str | None = None
 ) -> Any:
     """Concatenate every rank's `x` along `axis`, in rank order. Lengths along it may differ."""
-    engine = (comm is None and _world.engine) or engine_of(comm)
+    engine = (comm is None and _world.engine) or engine_of(comm, "all_gather", name)
     return engine.call(x, out, "all_gather", None, axis, None, None, None, name, None)
 
 
@@ -68,7 +68,7 @@ def broadcast(
     x: Any, root: int = 0, *, out: Any = None, comm: Comm = None, name: str | None = None
 ) -> Any:
     """Give every rank the root's `x`. The others pass one of the same shape and dtype."""
-    engine = (comm is None and _world.engine) or engine_of(comm)
+    engine = (comm is None and _world.engine) or engine_of(comm, "broadcast", name)
     return engine.call(x, out, "broadcast", None, None, None, root, None, name, None)
 
 
@@ -82,7 +82,7 @@ def grouped_allreduce(
     name: str | None = None,
 ) -> Any:
     """`allreduce` of each tensor in a list, tuple or dict, fused into one pass round the ring."""
-    engine = (comm is None and _world.engine) or engine_of(comm)
+    engine = (comm is None and _world.engine) or engine_of(comm, "grouped_allreduce", name)
     return engine.call(xs, out, "grouped_allreduce", op, None, None, None, wide, name, None)
 
 
@@ -98,7 +98,7 @@ def grouped_reduce_scatter(
     name: str | None = None,
 ) -> Any:
     """`reduce_scatter` of each tensor in a list, tuple or dict, fused."""
-    engine = (comm is None and _world.engine) or engine_of(comm)
+    engine = (comm is None and _world.engine) or engine_of(comm, "grouped_reduce_scatter", name)
     return engine.call(xs, out, "grouped_reduce_scatter", op, axis, sizes, None, wide, name, None)
 
 
@@ -106,7 +106,7 @@ def grouped_all_gather(
     xs: Any, axis: int = 0, *, out: Any = None, comm: Comm = None, name: str | None = None
 ) -> Any:
     """`all_gather` of each tensor in a list, tuple or dict, fused."""
-    engine = (comm is None and _world.engine) or engine_of(comm)
+    engine = (comm is None and _world.engine) or engine_of(comm, "grouped_all_gather", name)
     return engine.call(xs, out, "grouped_all_gather", None, axis, None, None, None, name, None)
 
 
@@ -114,7 +114,7 @@ def grouped_broadcast(
     xs: Any, root: int = 0, *, out: Any = None, comm: Comm = None, name: str | None = None
 ) -> Any:
     """`broadcast` of each tensor in a list, tuple or dict, fused."""
-    engine = (comm is None and _world.engine) or engine_of(comm)
+    engine = (comm is None and _world.engine) or engine_of(comm, "grouped_broadcast", name)
     return engine.call(xs, out, "grouped_broadcast", None, None, None, root, None, name, None)
 
 
@@ -125,13 +125,13 @@ def all_to_all(
 
     `sizes` cuts this rank's `x`, as in `reduce_scatter`, and may differ between ranks.
     """
-    engine = (comm is None and _world.engine) or engine_of(comm)
+    engine = (comm is None and _world.engine) or engine_of(comm, "all_to_all", name)
     return engine.call(x, None, "all_to_all", None, axis, sizes, None, None, name, None)
 
 
 def barrier(comm: Comm = None) -> None:
     """Return once every rank has called this."""
-    engine_of(comm).call((), None, "barrier", None, None, None, None, None, None, None)
+    engine_of(comm, "barrier").call((), None, "barrier", None, None, None, None, None, None, None)
 
 
 def rank(comm: Comm = None) -> int:

@@ -43,3 +43,8 @@ def name_ranks(ranks: Iterable[int]) -> str:
         run = [rank for _, rank in pairs]
         words += [f"{run[0]}-{run[-1]}"] if len(run) > 3 else map(str, run)
     return ("rank " if len(ordered) == 1 else "ranks ") + ", ".join(words)
+
+
+def summarize(error: BaseException) -> str:
+    """'ValueError: its message', or 'KeyboardInterrupt'."""
+    return ": ".join(filter(None, (type(error).__name__, str(error))))

@@ -8,6 +8,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Self
 
 from ringcoll._collectives.engine import Engine, Stats
+from ringcoll._collectives.jobs import label_of
+from ringcoll._errors import RingError, RingTimeoutError
 from ringcoll._link.library import load_mpi
 
 if TYPE_CHECKING:
@@ -40,7 +42,7 @@ class Ring:
             "kernels": kernels,
             "segment_bytes": segment_bytes,
         }
-        self._engine = Engine(communicator_of(comm), settings)
+        self._engine = Engine(communicator_of(comm), settings, "Ring()")
         weakref.finalize(self, self._engine.close).atexit = False
 
     @property
@@ -65,10 +67,18 @@ class _Attachment:
     def __init__(self) -> None:
         self.engine: Engine | None = None
         self._connecting = threading.Lock()
+        self._abandoned: RingTimeoutError | None = None
 
-    def connect(self, comm: MPI.Intracomm) -> Engine:
+    def connect(self, comm: MPI.Intracomm, label: str) -> Engine:
         with self._connecting:
-            self.engine = self.engine or Engine(comm, {})
+            # The late rank may yet join the first attempt, which a second would then miss.
+            if error := self._abandoned:
+                raise RingError(f"this communicator's ring was never made: {error}", error.ranks)
+            try:
+                self.engine = self.engine or Engine(comm, {}, label)
+            except RingTimeoutError as error:
+                self._abandoned = error
+                raise
             return self.engine
 
 
@@ -98,7 +108,8 @@ def communicator_of(comm: object) -> MPI.Intracomm:
     return mpi.Intracomm(comm)  # type: ignore[no-any-return]
 
 
-def engine_of(comm: object) -> Engine:
+def engine_of(comm: object, collective: str, name: object = None) -> Engine:
+    """The call is named in case it is the first, and has to wait for the ring to be made."""
     if isinstance(comm, Ring):
         return comm._engine
     if comm is None and world.engine:
@@ -111,4 +122,4 @@ def engine_of(comm: object) -> Engine:
             if attachment is None:
                 attachment = _Attachment()
                 communicator.Set_attr(_attachment_key(), attachment)
-    return attachment.engine or attachment.connect(communicator)
+    return attachment.engine or attachment.connect(communicator, label_of(collective, name))

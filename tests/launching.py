@@ -5,12 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ringcoll._launch.mpiexec import find_mpiexec
+
 ROOT = Path(__file__).parent.parent
-MPIEXEC = Path(sys.executable).with_name("mpiexec")
+RINGCOLL = (sys.executable, "-m", "ringcoll")
 
 
 def mpiexec(ranks, *arguments, timeout=120, **variables):
-    command = [MPIEXEC, "-n", str(ranks), sys.executable, *arguments]
+    command = [find_mpiexec().path, "-n", str(ranks), sys.executable, *arguments]
     return run(command, timeout=timeout, **variables)
 
 
@@ -27,7 +29,11 @@ def run(command, timeout=120, **variables):
             output, errors = job.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
             job.terminate()  # unlike a kill, this lets the launcher end its ranks
-            raise AssertionError(f"still running after {timeout} s: {job.communicate()}") from None
+            try:
+                said = job.communicate(timeout=10)
+            finally:
+                job.kill()
+            raise AssertionError(f"still running after {timeout} s: {said}") from None
     return subprocess.CompletedProcess(command, job.returncode, output, errors)
 
 

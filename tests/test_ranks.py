@@ -17,6 +17,7 @@ def run_on_ranks(ranks, *options, **variables):
         "--with-mpi",
         "-xq",
         "--tb=short",
+        "--color=no",
     ]
     job = mpiexec(ranks, *pytest_command, *options, timeout=600, **variables)
     assert len(re.findall(r"\d+ passed", output_of(job))) == ranks

@@ -5,12 +5,13 @@ import importlib.util
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 import ringcoll as rc
 from ringcoll._bench import report, sweep
-from ringcoll._link.cores import usable_cores
-from ringcoll._link.library import library_name, load_mpi
+from ringcoll._launch import Launch, launch
+from ringcoll._link.library import launched_size, library_name, load_mpi
 from ringcoll._ring import engine_of
 
 FORMAT_VERSION = 1
@@ -19,6 +20,7 @@ _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add("-n", type=int, default=2, help="ranks to start, if no launcher has (default: 2)")
     add("--collectives", nargs="+", choices=sweep.COLLECTIVES, default=sweep.COLLECTIVES)
     add("--min-bytes", type=_size, default="16", metavar="SIZE", help="default: %(default)s")
     add("--max-bytes", type=_size, default="64M", metavar="SIZE", help="default: %(default)s")
@@ -58,6 +60,8 @@ def _problem(options: argparse.Namespace) -> str | None:
 
 
 def main(options: argparse.Namespace) -> int:
+    if not launched_size():
+        return launch(Launch([sys.executable, "-m", "ringcoll", *options.words], options.n))
     world = load_mpi().COMM_WORLD
     leads = world.rank == 0
     if problem := world.bcast(_problem(options) if leads else None):
@@ -69,14 +73,12 @@ def main(options: argparse.Namespace) -> int:
         if leads:
             print(text, flush=True)
 
-    stats, library = engine_of(None).stats(), library_name()
-    host = world.Split_type(load_mpi().COMM_TYPE_SHARED)
-    host_ranks, cores = host.size, usable_cores(host)
-    host.Free()
+    engine = engine_of(None, "bench")
+    stats, library, (_, neighbours, cores) = engine.stats(), library_name(), engine.topology
     title = f"{options.dtype}, {world.size} ranks, {stats.link} link, {stats.kernels} kernels"
     say(f"ringcoll {rc.__version__} beside {library}: {title}")
-    if host_ranks > cores:
-        say(f"Note: {host_ranks} ranks share {cores:g} cores here, so they wait for each other.")
+    if engine.topology.crowded:
+        say(f"Note: {len(neighbours)} ranks share {cores:g} cores, so they take turns.")
     dtype, rows = sweep.dtype_named(options.dtype), []
     for collective in options.collectives:
         say(f"\n{collective}\n{report.HEADER}")

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ringcoll._collectives.arguments import Description, TensorSpec
-from ringcoll._errors import MismatchError, PeerError, RingError, name_ranks
+from ringcoll._errors import MismatchError, PeerError, RingError, name_ranks, summarize
 from ringcoll._link import DIGEST_BYTES
 
 _MOST_GROUPS_NAMED = 5
@@ -27,7 +27,7 @@ class Refusal(NamedTuple):
 
     @classmethod
     def because(cls, error: Exception, doing: str) -> "Refusal":
-        return cls(f"in {doing} with {type(error).__name__}: {error}")
+        return cls(f"in {doing} with {summarize(error)}")
 
 
 def digest(value: object) -> bytes:

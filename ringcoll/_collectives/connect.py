@@ -7,36 +7,33 @@ from typing import TYPE_CHECKING
 
 from ringcoll._collectives.agreement import Refusal, blame_minority, blame_refusals
 from ringcoll._link import Link
-from ringcoll._link.watch import Watch
+from ringcoll._link.meeting import Meeting
 from ringcoll._settings import Settings, read_settings
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 
-def connect(parent: MPI.Intracomm, given: Mapping[str, object]) -> tuple[Link, Settings]:
+def connect(
+    parent: MPI.Intracomm, given: Mapping[str, object], label: str
+) -> tuple[Link, Settings]:
     failure: Exception | None = None
     try:
         settings = read_settings(given)
     except (TypeError, ValueError) as error:
         settings, failure = Settings(), error
-    watch = Watch(parent, settings)
-    try:
-        answers = watch.comm.allgather(
-            Refusal.because(failure, "making the ring") if failure else settings
-        )
-        failure = failure or blame_refusals(answers)
-        failure = failure or blame_minority(list(map(_facts, answers)), "the settings differ")
-        if failure:
-            raise failure
-        settings = watch.settings = settings._replace(
-            timeout=min(answer.timeout for answer in answers),
-            warn_after=min(answer.warn_after for answer in answers),
-        )
-        return Link(watch, settings), settings
-    except BaseException:
-        watch.close()
-        raise
+    meeting = Meeting(parent, settings, label)
+    answers = meeting.share(Refusal.because(failure, "making the ring") if failure else settings)
+    failure = failure or blame_refusals(answers)
+    failure = failure or blame_minority(list(map(_facts, answers)), "the settings differ")
+    if failure:
+        meeting.comm.Free()
+        raise failure
+    settings = settings._replace(
+        timeout=min(answer.timeout for answer in answers),
+        warn_after=min(answer.warn_after for answer in answers),
+    )
+    return Link(meeting, settings), settings
 
 
 def _facts(settings: Settings) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,9 @@ from ringcoll._collectives.jobs import JobCache
 from ringcoll._collectives.protocol import Outcome, Protocol
 from ringcoll._collectives.tensors import PYTHON_SCALARS, tensor_maker
 from ringcoll._collectives.turns import Turns
+from ringcoll._errors import RingError
 from ringcoll._kernels.extension import native
+from ringcoll._link import leaving
 from ringcoll._plan import Seat
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 # What a recording holds on to besides its own block: the job, its label and the makers.
 _RECORDING_BYTES = 512
+_HALF_WRITTEN = "An in-place or out= array may be half written."
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,12 @@ class Engine:
 
     call: Callable[..., Any]
 
-    def __init__(self, comm: MPI.Intracomm, given: Mapping[str, object]) -> None:
+    def __init__(self, comm: MPI.Intracomm, given: Mapping[str, object], label: str) -> None:
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
-        link, settings = connect(comm, given)
+        link, settings = connect(comm, given, label)
         use_native = native is not None and settings.kernels == "auto"
         self._link = link
+        self.topology = link.topology
         self._kernels = native.instruction_set() if use_native else "numpy"
         self._turns = turns = Turns()
         self._calls = 0
@@ -62,10 +65,10 @@ class Engine:
                 turns.gate,
             )
             self.call = self._replayer.call
-        seat = Seat(self.rank, link.order, link.segment_bytes, link.ride_bytes)
+        seat = Seat(self.rank, link.topology.order, link.segment_bytes, link.ride_bytes)
         self._jobs = JobCache(seat, use_native, self._forget_recordings)
         self._protocol = Protocol(link, self._jobs)
-        atexit.register(self.close)
+        leaving.open_rings[link.watch] = self._stop
 
     def communicator(self) -> MPI.Intracomm:
         self._link.watch.check_usable()
@@ -83,13 +86,28 @@ class Engine:
         return error
 
     def close(self) -> None:
-        with self._turns:
-            atexit.unregister(self.close)
-            self._jobs.clear()
-            self._link.close()
-            self._calls = self.stats().calls
-            # The replayer refers back to this engine, and the cycle collector cannot see that.
-            self._replayer, self.call = None, self._perform
+        if self._link.watch in leaving.open_rings:
+            with self._turns:
+                self._link.close("closed the ring")
+                self._jobs.clear()
+                self._drop_replayer()
+
+    def _stop(self, reason: str | None) -> None:
+        """The process is leaving for `reason`, or has just been forked. Nothing may wait."""
+        self._drop_replayer()
+        if reason is None:
+            self._turns = Turns()  # a thread that the child does not have may hold the old one
+            self._link.watch.refusal = leaving.FORKED
+            del leaving.open_rings[self._link.watch]
+            return
+        if in_use := self._turns.busy:
+            self._link.abandon(RingError(f"its own end: it {reason}"))
+        self._link.close(reason, in_use=in_use)
+
+    def _drop_replayer(self) -> None:
+        """It refers back to this engine, and the cycle collector cannot see that."""
+        self._calls = self.stats().calls
+        self._replayer, self.call = None, self._perform
 
     def _perform(self, *fields: Any) -> Any:
         arguments = Arguments(*fields)
@@ -146,6 +164,9 @@ class Engine:
     def _abandon(self, error: BaseException) -> None:
         self._jobs.clear()
         self._link.abandon(error)
+        if isinstance(error, RingError):
+            outputs = _HALF_WRITTEN if self._link.transferring else "No output has been written."
+            error.args = (f"{error}. {outputs}",)
 
     def _record(self, arguments: Arguments, results: object, outcome: Outcome) -> None:
         if not self._replayer or not outcome.repeatable:

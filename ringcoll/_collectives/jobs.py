@@ -17,15 +17,18 @@ _BUDGET_BYTES = 8 << 20
 _ENTRY_BYTES, _TENSOR_BYTES, _STAGE_BYTES = 4096, 512, 192
 
 
+def label_of(collective: str, name: object) -> str:
+    return collective if name is None else f"{collective} {name!r}"
+
+
 class Compiled(NamedTuple):
     plan: Plan
     program: Program
     digest: bytes
 
     def job(self, collective: str, name: str | None = None) -> Job:
-        if name is None:
-            return Job(self.digest, self.plan.schedule, collective)
-        return Job(digest((self.digest, name)), self.plan.schedule, f"{collective} {name!r}")
+        named = self.digest if name is None else digest((self.digest, name))
+        return Job(named, self.plan.schedule, label_of(collective, name))
 
 
 class JobCache:

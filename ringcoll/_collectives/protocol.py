@@ -10,7 +10,7 @@ from ringcoll._collectives.adasum import Adasum
 from ringcoll._collectives.agreement import Claim, Refusal, judge
 from ringcoll._collectives.arguments import Arguments, Call, check
 from ringcoll._collectives.buffers import Buffers
-from ringcoll._collectives.jobs import Compiled, JobCache
+from ringcoll._collectives.jobs import Compiled, JobCache, label_of
 from ringcoll._collectives.planning import Lengths, contributed_lengths, is_adasum
 from ringcoll._elements import Array
 from ringcoll._errors import RingError
@@ -35,18 +35,19 @@ class Protocol:
 
     def perform(self, arguments: Arguments, disputed: bool = False) -> Outcome | Exception:
         """`disputed` means that the call has already opened, and the digests differed."""
+        label = label_of(arguments.collective, arguments.name)
         try:
             call = check(arguments, self._ranks)
             attempt = None if disputed else self._prepare(call, None)
         except Exception as error:
-            return self.refuse(error, arguments.collective)
+            return self.refuse(error, label)
         if attempt and (outcome := attempt()):
             return outcome
         if not attempt and not disputed:
-            self._link.dissent(arguments.collective)
+            self._link.dissent(label)
 
         claim = Claim(call.description, call.name)
-        claims = self._share(claim, arguments.collective)
+        claims = self._share(claim, label)
         if verdict := judge(claims):
             return verdict
         # Only lengths differ, as an all-gather's and an all-to-all's may.
@@ -54,14 +55,14 @@ class Protocol:
             descriptions = [description for description, _ in claims]
             attempt = self._prepare(call, contributed_lengths(descriptions, self._jobs.seat.rank))
         except Exception as error:
-            return self.refuse(error, arguments.collective)
+            return self.refuse(error, label)
         assert attempt
-        return attempt() or judge(self._share(claim, arguments.collective)) or _out_of_step()
+        return attempt() or judge(self._share(claim, label)) or _out_of_step()
 
-    def refuse(self, error: Exception, collective: str) -> Exception:
+    def refuse(self, error: Exception, label: str) -> Exception:
         """Tell the other ranks why this one cannot take part."""
-        self._link.dissent(collective)
-        self._share(Refusal.because(error, collective), collective)
+        self._link.dissent(label)
+        self._share(Refusal.because(error, label), label)
         return error
 
     def _prepare(self, call: Call, lengths: Lengths | None) -> Callable[[], Outcome | None] | None:

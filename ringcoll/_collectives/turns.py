@@ -17,6 +17,10 @@ class Turns:
         self.gate = np.zeros(2, np.uint64)
         self._words = self.gate.data
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._words[_BUSY])
+
     def __enter__(self) -> None:
         self.lock.acquire()
         if self._words[_BUSY]:

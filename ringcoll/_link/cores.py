@@ -1,15 +1,12 @@
-"""How many cores there are to share, counting affinity and cgroup quotas."""
+"""How many cores there are to share, counting affinity and cgroup quotas.
 
-from __future__ import annotations
+_launch/rank.py loads this file by itself, so it imports only the standard library.
+"""
 
 import math
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 
 def allowed_cpus() -> set[int]:
@@ -39,7 +36,5 @@ def quota_cores(root: Path = Path("/")) -> float:
     return min(quotas)
 
 
-def usable_cores(host: MPI.Comm | None = None) -> float:
-    """For this process, or for all ranks of `host` together: each may be bound to its own."""
-    cpus = allowed_cpus() if host is None else set().union(*host.allgather(allowed_cpus()))
-    return min(len(cpus), quota_cores())
+def usable_cores() -> float:
+    return min(len(allowed_cpus()), quota_cores())

@@ -11,6 +11,7 @@ DISSENT = bytes(DIGEST_BYTES)  # agrees with nothing, itself included
 class Tag:
     OPENING = 1
     SEGMENT = 2
+    NOTICE = 3
 
 
 class Job(NamedTuple):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ringcoll._link.job import Tag
-from ringcoll._link.watch import Watch
+from ringcoll._link.waiting import Waiter
 from ringcoll._schedule import WINDOW
 
 if TYPE_CHECKING:
@@ -28,8 +28,9 @@ class MpiChannel:
     array long after its call had failed.
     """
 
-    def __init__(self, watch: Watch, segment_bytes: int) -> None:
-        self._watch = watch
+    def __init__(self, comm: MPI.Intracomm, waiter: Waiter, segment_bytes: int) -> None:
+        self._comm = comm
+        self._wait = waiter.wait
         self._segment_bytes = segment_bytes
         self._spare: list[memoryview] = []
         self._sources: Iterator[int] = iter(())
@@ -44,7 +45,7 @@ class MpiChannel:
 
     def receive(self, source: int) -> memoryview:
         request, buffer = self._receives[0]
-        self._watch.wait(request, source)
+        self._wait(request, source)
         return buffer
 
     def release(self) -> None:
@@ -68,22 +69,26 @@ class MpiChannel:
 
     def close(self) -> None:
         self._spare.clear()
+        for request, _ in self._receives:
+            if request:
+                request.Cancel()
+                request.Test()
 
     def _start(self, target: int, memory: memoryview, buffer: memoryview | None) -> None:
-        self._sends.append((self._watch.comm.Isend(memory, target, Tag.SEGMENT), target, buffer))
+        self._sends.append((self._comm.Isend(memory, target, Tag.SEGMENT), target, buffer))
         self.messages += 1
         self.sent_bytes += len(memory)
 
     def _post(self, count: int) -> None:
         for source in islice(self._sources, count):
             buffer = self._buffer()
-            self._receives.append((self._watch.comm.Irecv(buffer, source, Tag.SEGMENT), buffer))
+            self._receives.append((self._comm.Irecv(buffer, source, Tag.SEGMENT), buffer))
 
     def _retire(self, most_left: int) -> None:
         sends = self._sends
         while len(sends) > most_left:
             request, target, buffer = sends[0]
-            self._watch.wait(request, target)
+            self._wait(request, target)
             sends.popleft()
             if buffer is not None:
                 self._spare.append(buffer)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ringcoll._kernels import Work
 from ringcoll._link.job import DIGEST_BYTES, DISSENT, Tag
-from ringcoll._link.watch import Watch
+from ringcoll._link.waiting import Waiter
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -41,9 +41,10 @@ class MpiOpening:
     step either all ranks know that they agree, or all know that they do not.
     """
 
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
-        self._rank, self._ranks = watch.comm.Get_rank(), watch.comm.Get_size()
+    def __init__(self, comm: MPI.Intracomm, waiter: Waiter) -> None:
+        self._comm = comm
+        self._wait = waiter.wait
+        self._rank, self._ranks = comm.Get_rank(), comm.Get_size()
         self.ride_bytes = max(_ALL_PAYLOADS_BYTES // self._ranks, _LEAST_RIDE_BYTES)
         self._blocks = np.zeros(self._ranks * _stride(self.ride_bytes), np.uint8).data
         self._digest = self._blocks[:DIGEST_BYTES]
@@ -55,6 +56,7 @@ class MpiOpening:
     def open(self, digest: bytes, payload_bytes: int, work: Work | None) -> bool:
         """Whether all digests are equal. If so, `work` is folded from the payloads."""
         steps, stride, sent_bytes = self._rounds.get(payload_bytes) or self._add(payload_bytes)
+        self.count += 1
         self._digest[:] = digest
         if work:
             work.pack(self._payloads)
@@ -62,12 +64,11 @@ class MpiOpening:
             send.Start()
             receive.Start()
             if not send.Test():
-                self._watch.wait(send, target)
+                self._wait(send, target)
             if not receive.Test():
-                self._watch.wait(receive, source)
+                self._wait(receive, source)
             if arriving_digest.tobytes() != digest:
                 self._digest[:] = digest = DISSENT
-        self.count += 1
         self.sent_bytes += sent_bytes
         if digest is DISSENT:
             return False
@@ -83,6 +84,8 @@ class MpiOpening:
         """MPICH complains at exit about persistent requests that were not freed."""
         for each in self._rounds.values():
             for step in each.steps:
+                if not step.receive.Test():
+                    step.receive.Cancel()
                 step.receive.free()
                 step.send.free()
         self._rounds.clear()
@@ -90,7 +93,7 @@ class MpiOpening:
     def _add(self, payload_bytes: int) -> _Round:
         if len(self._rounds) == _MOST_CACHED_SIZES:
             self.close()
-        comm, stride, steps = self._watch.comm, _stride(payload_bytes), []
+        comm, stride, steps = self._comm, _stride(payload_bytes), []
         for distance in (1 << step for step in range(self._steps)):
             blocks = min(distance, self._ranks - distance)
             source = (self._rank + distance) % self._ranks

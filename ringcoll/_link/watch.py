@@ -1,41 +1,165 @@
-"""A ring's private communicator, and the one place that waits on it."""
+"""Notices between a ring's ranks: who is waiting, who has left, and what broke.
+
+They travel only when something is slow or over, so a healthy call pays nothing for them.
+"""
 
 from __future__ import annotations
 
-import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
-from ringcoll._errors import RingError
-from ringcoll._link.library import load_mpi
-from ringcoll._settings import Settings
+from ringcoll._caller import call_site
+from ringcoll._errors import PeerError, RingError, RingTimeoutError, name_ranks, summarize
+from ringcoll._link.job import Tag
+from ringcoll._link.library import running_mpi
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-_SPINS = range(50)
+
+_LONGEST_REASON = 600
+
+
+class Roll(NamedTuple):
+    """Who else is waiting?"""
+
+    number: int
+
+
+class Waiting(NamedTuple):
+    """The answer to a roll call."""
+
+    roll: int
+    call: int
+    transferring: bool
+    peer: int | None
+
+
+class Left(NamedTuple):
+    calls: int  # how many it completed
+    reason: str
+
+
+class Broken(NamedTuple):
+    timed_out: bool
+    reason: str
+    ranks: list[int]
 
 
 class Watch:
-    def __init__(self, parent: MPI.Intracomm, settings: Settings) -> None:
-        self.settings = settings
-        self.comm = parent.Dup()
-        self.comm.Set_errhandler(load_mpi().ERRORS_RETURN)
-        self._refusal: str | None = None
+    """A Witness for a ring. It owns the ring's communicator."""
 
-    def wait(self, request: MPI.Request, peer: int) -> None:
-        for _ in _SPINS:
-            if request.Test():
-                return
-        while not request.Test():
-            os.sched_yield()
+    def __init__(self, comm: MPI.Intracomm, activity: Callable[[], tuple[int, str, bool]]) -> None:
+        self.comm = comm
+        self.rank, self.ranks = comm.Get_rank(), comm.Get_size()
+        self.activity = activity
+        self.refusal: str | None = None  # why the ring takes no more calls
+        self.broken: Broken | None = None
+        self.left: dict[int, Left] = {}
+        self._heard: Broken | None = None
+        self._verdict: Broken | None = None
+        self._roll = 0
+        self._answers: dict[int, Waiting] = {}
+        self._sends: list[MPI.Request] = []
 
     def check_usable(self) -> None:
-        if self._refusal:
-            raise RingError(self._refusal)
+        if self.refusal:
+            raise RingError(self.refusal, self.broken.ranks if self.broken else ())
+
+    def check(self, peer: int | None) -> None:
+        self.check_usable()
+        self.listen(answer=True, peer=peer)
+        call = self.activity()[0]
+        gone = [rank for rank, left in self.left.items() if left.calls < call]
+        # Ranks that leave because of a failure say what it was first.
+        if gone and not self._heard:
+            reasons = (f"rank {rank} {self.left[rank].reason}" for rank in sorted(gone)[:3])
+            self._verdict = Broken(False, "; ".join(reasons), gone)
+        self._raise(self._heard or self._verdict)
+
+    def check_unbroken(self) -> None:
+        """A rank that gave up may since have changed the memory that it was sending from."""
+        self.listen()
+        self._raise(self._heard)
+
+    def call_roll(self) -> None:
+        self._roll += 1
+        self._answers.clear()
+        self._tell(self.present(), Roll(self._roll))
+
+    def absent(self, peer: int | None) -> list[int]:
+        call, _, transferring = self.activity()
+        answers = [Waiting(self._roll, call, transferring, peer), *self._answers.values()]
+        silent = [rank for rank in self.present() if rank not in self._answers]
+        if any(answer.transferring or answer.call != call for answer in answers):
+            # All arrived, so a silent rank may simply have finished. Blame those waited for.
+            awaited = {answer.peer for answer in answers}
+            silent = [rank for rank in silent if rank in awaited] or silent
+        return silent or ([] if peer is None else [peer])
+
+    def present(self) -> list[int]:
+        """The other ranks that have not said that they have left."""
+        return [rank for rank in range(self.ranks) if rank != self.rank and rank not in self.left]
 
     def abandon(self, error: BaseException) -> None:
-        self._refusal = f"this ring was broken in mid-transfer by {error!r}"
+        """This rank has stopped part-way through a call: tell the others, and refuse more."""
+        if self.refusal:
+            return
+        if isinstance(error, RingTimeoutError) and not self._heard:
+            self.broken = Broken(True, str(error), error.ranks)
+        else:
+            reason = f"rank {self.rank} was interrupted by {summarize(error)}"
+            self.broken = self._heard or self._verdict or Broken(False, reason, [self.rank])
+        self.refusal = f"this ring is broken and takes no more calls: {self.broken.reason}"
+        if not self._heard:
+            self._tell(self.present(), self.broken)
 
-    def close(self) -> None:
-        self._refusal = "this ring has been closed"
-        self.comm.free()
+    def leave(self, reason: str) -> None:
+        self.refusal = self.refusal or f"this ring has been closed: this rank {reason}"
+        self._tell(set(range(self.ranks)) - {self.rank}, Left(self.activity()[0], reason))
+
+    def is_quiet(self) -> bool:
+        """Whether no notice can still be on its way. One could turn up in a later communicator."""
+        self.listen()
+        return not self._sends and not self.present()
+
+    def listen(self, answer: bool = False, peer: int | None = None) -> None:
+        # Open MPI's probe looks first and makes progress afterwards, so a miss needs a second look.
+        probe = self.comm.improbe
+        mpi = running_mpi()
+        assert mpi
+        status = mpi.Status()
+        while message := probe(tag=Tag.NOTICE, status=status) or probe(
+            tag=Tag.NOTICE, status=status
+        ):
+            notice, sender = message.recv(), status.Get_source()
+            if isinstance(notice, Roll) and answer:
+                call, _, transferring = self.activity()
+                self._tell([sender], Waiting(notice.number, call, transferring, peer))
+            elif isinstance(notice, Waiting) and notice.roll == self._roll:
+                self._answers[sender] = notice
+            elif isinstance(notice, Left):
+                self.left[sender] = notice
+            elif isinstance(notice, Broken):
+                self._heard = self._heard or notice
+        self._sends = [request for request in self._sends if not request.Test()]
+
+    def _tell(self, ranks: Iterable[int], notice: Roll | Waiting | Left | Broken) -> None:
+        mpi = running_mpi()
+        assert mpi
+        if isinstance(notice, Left | Broken):
+            # Short enough to be sent eagerly: receiving it then never waits for its sender.
+            notice = notice._replace(reason=notice.reason[:_LONGEST_REASON])
+        for rank in ranks:
+            with suppress(mpi.Exception):  # the rank may be dead or out of reach
+                self._sends.append(self.comm.isend(notice, rank, Tag.NOTICE))
+
+    def _raise(self, news: Broken | None) -> None:
+        if news is None:
+            return
+        where = f"{self.activity()[1]} at {call_site()}"
+        if news.timed_out:
+            message = f"{where} timed out waiting for {name_ranks(news.ranks)} ({news.reason})"
+            raise RingTimeoutError(message, news.ranks)
+        raise PeerError(f"{where} cannot finish: {news.reason}", news.ranks)

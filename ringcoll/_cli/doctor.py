@@ -1,0 +1,72 @@
+"""Show the MPI library, launcher, kernels and cores, and run a small checked ring."""
+
+import argparse
+import os
+import shutil
+import sys
+
+import numpy as np
+
+import ringcoll as rc
+from ringcoll._kernels.extension import native
+from ringcoll._launch import Launch, launch
+from ringcoll._launch.mpiexec import family_of_launcher, find_mpiexec
+from ringcoll._link.cores import usable_cores
+from ringcoll._link.library import launched_size, library_name, load_mpi
+from ringcoll._ring import engine_of
+
+_THREAD_LEVELS = ("SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-n", type=int, default=2, help="ranks in the checked ring (default: 2)")
+
+
+def main(options: argparse.Namespace) -> int:
+    if launched_size():
+        return _check_ring()
+    _show(
+        "ringcoll", f"{rc.__version__} on Python {sys.version.split()[0]}, NumPy {np.__version__}"
+    )
+    _show("cores", f"{usable_cores():g}")
+    mpiexec = find_mpiexec()
+    _show("launcher", mpiexec.path)
+    on_path = shutil.which("mpiexec")
+    if not on_path or family_of_launcher(on_path) != mpiexec.family:
+        found = f"{on_path} belongs to another MPI" if on_path else "there is no mpiexec on PATH"
+        folder = os.path.dirname(mpiexec.path)
+        _show("to change", f"{found}: use `ringcoll run`, or put {folder} first on PATH")
+    return launch(Launch([sys.executable, "-m", "ringcoll", "doctor"], options.n))
+
+
+def _show(topic: str, text: str) -> None:
+    print(f"{topic + ':':14}{text}", flush=True)
+
+
+def _check_ring() -> int:
+    mpi, engine = load_mpi(), engine_of(None, "doctor")
+    wrong = 0
+    for count in (3, 1 << 20):
+        ramp = np.arange(count)
+        expected = ramp * engine.size + sum(range(engine.size))
+        wrong += int(np.count_nonzero(rc.allreduce(ramp + engine.rank) != expected))
+    wrong = mpi.COMM_WORLD.allreduce(wrong)
+    if engine.rank == 0:
+        level = next(n for n in _THREAD_LEVELS if getattr(mpi, f"THREAD_{n}") == mpi.Query_thread())
+        stats, (_, neighbours, cores) = engine.stats(), engine.topology
+        _show("MPI library", library_name())
+        _show("thread level", level)
+        _show("kernels", stats.kernels)
+        _show("link", stats.link)
+        _show("this host", f"{len(neighbours)} ranks on {cores:g} cores")
+        _show(
+            "ring", f"{engine.size} ranks, " + (f"{wrong} WRONG elements" if wrong else "correct")
+        )
+        advice = {
+            "install a C compiler and reinstall ringcoll, for much faster calls": native is None,
+            "threads need an MPI at thread level MULTIPLE": level != "MULTIPLE",
+            "ranks outnumber cores, so use fewer for speed": engine.topology.crowded,
+        }
+        for text in filter(advice.get, advice):
+            _show("to change", text)
+    return int(wrong > 0)

@@ -1,0 +1,70 @@
+"""Starts a job through MPI's own launcher."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from ringcoll._launch import rank
+from ringcoll._launch.hosts import Host, place
+from ringcoll._launch.mpiexec import find_mpiexec
+from ringcoll._launch.output import Output
+from ringcoll._launch.supervisor import supervise
+from ringcoll._settings import read_settings
+
+# Open MPI sends other hosts only the variables that it is told to.
+_EXPORTED_PREFIXES = ("RINGCOLL_", "HOROVOD_", "PYTHON", "OMP_", "LD_LIBRARY_PATH")
+
+
+@dataclass
+class Launch:
+    command: list[str]
+    ranks: int | None
+    hosts: list[Host] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    mpi_flags: list[str] = field(default_factory=list)
+    tag_output: bool = False
+    shown_ranks: Collection[int] | None = None
+
+
+def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:
+    """Run the job to its end, and return the status of the rank that failed, or 0."""
+    if job.ranks is None and not job.hosts:
+        raise ValueError("say how many ranks to start, or give a list of hosts")
+    if job.ranks is not None and job.ranks < 1:
+        raise ValueError(f"the number of ranks must be at least 1, not {job.ranks}")
+    program = _program(job.command[job.command[:1] == ["--"] :], job.variables)
+    hosts = place(job.hosts, job.ranks) if job.hosts else {}
+    mpiexec = find_mpiexec()
+    exports = [name for name in os.environ if name.startswith(_EXPORTED_PREFIXES)]
+    exports = sorted({"PATH", *exports, *job.variables})
+    command = mpiexec.command(job.ranks or sum(hosts.values()), hosts, exports, job.mpi_flags)
+    command += [sys.executable, "-I", "-S", rank.__file__, *map(rank.protect, program)]
+    if dry_run or verbose:
+        assignments = [f"{name}={shlex.quote(value)}" for name, value in job.variables.items()]
+        print(*assignments, shlex.join(command), file=sys.stdout if dry_run else sys.stderr)
+    if dry_run:
+        return 0
+    environment = os.environ | mpiexec.environment() | job.variables
+    output = Output(job.tag_output, job.shown_ranks)
+    return supervise(command, environment, output, read_settings({}).warn_after)
+
+
+def _program(command: list[str], variables: dict[str, str]) -> list[str]:
+    """Python runs under `-m mpi4py`, so that a rank that fails does not wait in MPI_Finalize."""
+    if not command:
+        raise ValueError("there is no script or command to run")
+    if command[0].endswith(".py") and (os.path.exists(command[0]) or not shutil.which(command[0])):
+        command = [sys.executable, *command]
+    python, *rest = command
+    folder, name = os.path.split(shutil.which(python, path=variables.get("PATH")) or "")
+    if folder != os.path.dirname(sys.executable) or not name.startswith("python"):
+        return command
+    flags = []
+    while rest and rest[0] in ("-u", "-O", "-OO", "-B"):
+        flags.append(rest.pop(0))
+    if not rest or (rest[0].startswith("-") and rest[0] not in ("-m", "-c")):
+        return command
+    return [python, *flags, "-m", "mpi4py", *rest]

@@ -1,0 +1,60 @@
+"""Host lists and host files."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+_ENTRY = re.compile(
+    r"(?P<name>\w[\w.@-]*)"
+    r"(?:(?:\s*:\s*|\s+slots\s*=\s*)(?P<slots>0*[1-9]\d*))?"
+    r"(?:\s+max[-_]slots\s*=\s*\d+)?",
+    re.ASCII | re.IGNORECASE,
+)
+
+
+class Host(NamedTuple):
+    name: str
+    slots: int | None
+
+
+def parse_host_list(text: str) -> list[Host]:
+    return [_parse(entry, "the host list") for entry in text.strip(", ").split(",")]
+
+
+def read_hostfile(path: str) -> list[Host]:
+    lines = Path(path).read_text("utf-8-sig", errors="replace").splitlines()
+    hosts = [
+        _parse(entry, f"{path}, line {number}")
+        for number, line in enumerate(lines, 1)
+        if (entry := line.partition("#")[0].strip())
+    ]
+    if not hosts:
+        raise ValueError(f"{path} names no host")
+    return hosts
+
+
+def _parse(entry: str, where: str) -> Host:
+    match = _ENTRY.fullmatch(" ".join(entry.split()))
+    if not match:
+        raise ValueError(
+            f"{where}: expected `host`, `host:2` or `host slots=2` in UTF-8 text, not {entry!r}"
+        )
+    return Host(match["name"], int(match["slots"]) if match["slots"] else None)
+
+
+def place(hosts: list[Host], ranks: int | None) -> dict[str, int]:
+    """Ranks for each host, filling them in order. Hosts with no slot count share what is left."""
+    counted = sum(host.slots or 0 for host in hosts)
+    open_hosts = sum(host.slots is None for host in hosts)
+    left = counted + open_hosts if ranks is None else ranks
+    if left > counted and not open_hosts:
+        raise ValueError(f"{left} ranks were asked for, but the hosts have {counted} slots")
+    spare, placed = max(left - counted, 0), dict[str, int]()
+    for name, slots in hosts:
+        if slots is None:
+            slots = -(-spare // open_hosts)
+            spare, open_hosts = spare - slots, open_hosts - 1
+        if taken := min(slots, left):
+            placed[name] = placed.get(name, 0) + taken
+            left -= taken
+    return placed

@@ -1,0 +1,94 @@
+"""The one place that waits: spinning, yielding, sleeping, warnings and deadlines."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from typing import TYPE_CHECKING, Protocol
+
+from ringcoll._caller import call_site
+from ringcoll._errors import RingTimeoutError, name_ranks
+from ringcoll._settings import Settings
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+log = logging.getLogger("ringcoll")
+
+# A rank with a core to itself stays awake through the usual skew between training steps.
+_ALERT_SECONDS, _ALERT_SECONDS_IF_CROWDED = 0.02, 0.0005
+_SPINS = 50
+# Sleeping adds at most this share to a wait, and waking this seldom costs about 1% of a core.
+_SLEEP_SHARE, _LONGEST_SLEEP = 1 / 32, 0.005
+
+
+class Witness(Protocol):
+    """What a waiting rank can find out about the others."""
+
+    ranks: int
+
+    def activity(self) -> tuple[int, str, bool]:
+        """The call's number, its label, and whether its transfer has begun."""
+
+    def check(self, peer: int | None) -> None:
+        """Raise if the wait, which is for `peer`, can no longer end well."""
+
+    def call_roll(self) -> None:
+        """Ask who else is waiting."""
+
+    def absent(self, peer: int | None) -> list[int]:
+        """The ranks at fault, going by the answers so far."""
+
+
+class Waiter:
+    def __init__(self, witness: Witness, settings: Settings, crowded: bool) -> None:
+        self._witness = witness
+        self._settings = settings
+        self.crowded = crowded
+        self._spins = range(1 if crowded else _SPINS)
+        self.alert_seconds = _ALERT_SECONDS_IF_CROWDED if crowded else _ALERT_SECONDS
+        # Long enough for every waiting rank to wake, answer every other, and be heard.
+        self._roll_seconds = 0.3 + 0.002 * witness.ranks
+        self._roll_called_at: float | None = None
+        self._warned_in_call = -1
+
+    def wait(self, request: MPI.Request, peer: int | None) -> None:
+        for _ in self._spins:
+            if request.Test():
+                return
+        start = time.monotonic()
+        while not request.Test():
+            waited = time.monotonic() - start
+            if waited < self.alert_seconds:
+                os.sched_yield()
+            else:
+                self.idle(waited, peer)
+
+    def idle(self, waited: float, peer: int | None) -> None:
+        """Sleep a little, in a wait that has gone `waited` seconds without progress."""
+        witness, (timeout, warn_after, *_) = self._witness, self._settings
+        witness.check(peer)
+        number = witness.activity()[0]
+        warns = warn_after < timeout and number != self._warned_in_call
+        deadline, now = warn_after if warns else timeout, time.monotonic()
+        if self._roll_called_at is None or self._roll_called_at < now - waited:
+            self._roll_called_at = None
+            if waited >= deadline - self._roll_seconds:
+                witness.call_roll()
+                self._roll_called_at = now
+        elif waited >= deadline and now - self._roll_called_at >= self._roll_seconds:
+            self._roll_called_at = None
+            absent = witness.absent(peer)
+            if not warns:
+                raise RingTimeoutError(self._report(absent, "timed out after", timeout), absent)
+            self._warned_in_call = number
+            log.warning("%s", self._report(absent, "is still waiting after", warn_after))
+        time.sleep(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
+
+    def _report(self, absent: list[int], verb: str, seconds: float) -> str:
+        _, label, transferring = self._witness.activity()
+        who = name_ranks(absent) if absent else "some rank"
+        has = "have" if len(absent) > 1 else "has"
+        what = "stopped answering in mid-transfer" if transferring else "not arrived"
+        return f"{label} at {call_site()} {verb} {seconds:g} s: {who} {has} {what}"
