@@ -1,7 +1,10 @@
-"""ringcoll's exceptions."""
+"""ringcoll's exceptions and log."""
 
+import logging
 from collections.abc import Iterable
 from itertools import groupby
+
+log = logging.getLogger("ringcoll")
 
 
 class RingError(RuntimeError):

@@ -49,15 +49,15 @@ class Hosts:
         self._prefix = prefix
         self._remote_shell = remote_shell
 
-    def command(self, placement, program):
-        """A command that starts rank i of `program` on host number `placement[i]`, from 0."""
-        hosts = ",".join(f"{SUBNET}.{host + 1}" for host in placement)
+    def command(self, numbers, ranks, program, at_a_time=1):
+        """A command that deals `ranks` ranks to the hosts with these numbers, counted from 0."""
+        hosts = ",".join(f"{SUBNET}.{number + 1}:{at_a_time}" for number in numbers)
         return [
             *("ip", "netns", "exec", f"{self._prefix}-1"),
             # Otherwise UCX sees one kernel, and the bytes bypass the network.
             *("env", "UCX_TLS=tcp,self", "UCX_NET_DEVICES=eth0"),
             *(find_mpiexec().path, "-iface", "eth0", "-launcher", "ssh"),
-            *("-launcher-exec", self._remote_shell, "-hosts", hosts, "-n", str(len(placement))),
+            *("-launcher-exec", self._remote_shell, "-hosts", hosts, "-n", str(ranks)),
             *program,
         ]
 
@@ -104,10 +104,11 @@ def main():
     if reason := unavailable():
         sys.exit(reason)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    placement = list(range(options.hosts)) * options.ranks_per_host
-    placement = placement if options.alternate else sorted(placement)
+    ranks = options.hosts * options.ranks_per_host
+    at_a_time = 1 if options.alternate else options.ranks_per_host
     with pretend_hosts(options.hosts, options.megabits) as hosts:
-        return subprocess.run(hosts.command(placement, options.program)).returncode
+        command = hosts.command(range(options.hosts), ranks, options.program, at_a_time)
+        return subprocess.run(command).returncode
 
 
 if __name__ == "__main__":

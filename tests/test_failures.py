@@ -168,3 +168,13 @@ def test_a_short_soak():
     assert "0 bad endings" in output
     output = output_of(mpiexec(3, ROOT / "scripts/soak/calls.py", "--calls=30000", "--shapes=1000"))
     assert " 0 wrong" in output
+
+
+def test_a_rank_that_is_late_to_start_mpi():
+    code = """
+import os, time, ringcoll as rc
+time.sleep(1.5 * int(os.environ["RANK"]))
+rc.barrier()
+"""
+    job = run([*RINGCOLL, "run", "-n", "2", sys.executable, "-c", code], RINGCOLL_WARN_AFTER="0.5")
+    assert job.returncode == 0 and "MPI is still starting after 0.5 s" in job.stderr

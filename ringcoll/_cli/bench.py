@@ -74,11 +74,11 @@ def main(options: argparse.Namespace) -> int:
             print(text, flush=True)
 
     engine = engine_of(None, "bench")
-    stats, library, (_, neighbours, cores) = engine.stats(), library_name(), engine.topology
+    stats, library, (*_, sharers, cores) = engine.stats(), library_name(), engine.topology
     title = f"{options.dtype}, {world.size} ranks, {stats.link} link, {stats.kernels} kernels"
     say(f"ringcoll {rc.__version__} beside {library}: {title}")
     if engine.topology.crowded:
-        say(f"Note: {len(neighbours)} ranks share {cores:g} cores, so they take turns.")
+        say(f"Note: {sharers} ranks share {cores:g} cores, so they take turns.")
     dtype, rows = sweep.dtype_named(options.dtype), []
     for collective in options.collectives:
         say(f"\n{collective}\n{report.HEADER}")

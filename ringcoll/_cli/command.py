@@ -12,7 +12,10 @@ _BORROWED_FLAGS = ("--mpi-args", "--mpi-global-args", "--mpi-local-args")
 def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
     """Call the `main` among the parser's defaults."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    options = parser.parse_args(_attach_borrowed_flags(words), argparse.Namespace(words=words))
+    groups = _group_borrowed_flags(words)
+    options = parser.parse_args(list(map("=".join, groups)), argparse.Namespace(words=words))
+    if command := getattr(options, "command", None):  # whose words are not ours to regroup
+        options.command = [word for group in groups[-len(command) :] for word in group]
     try:
         return int(options.main(options))
     except (RingError, ValueError, OSError) as error:
@@ -20,14 +23,12 @@ def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None
         return 1
 
 
-def _attach_borrowed_flags(words: list[str]) -> list[str]:
+def _group_borrowed_flags(words: list[str]) -> list[list[str]]:
     """argparse would take the value in `--mpi-args -v` for one of its own flags."""
-    attached = list(words)
-    for at in reversed(range(len(words) - 1)):
-        if (
-            words[at] in _BORROWED_FLAGS
-            and words[at + 1].startswith("-")
-            and "--" not in words[:at]
-        ):
-            attached[at : at + 2] = [f"{words[at]}={words[at + 1]}"]
-    return attached
+    groups: list[list[str]] = []
+    for word in words:
+        if groups and groups[-1][-1] in _BORROWED_FLAGS:
+            groups[-1].append(word)
+        else:
+            groups.append([word])
+    return groups

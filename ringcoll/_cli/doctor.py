@@ -53,12 +53,12 @@ def _check_ring() -> int:
     wrong = mpi.COMM_WORLD.allreduce(wrong)
     if engine.rank == 0:
         level = next(n for n in _THREAD_LEVELS if getattr(mpi, f"THREAD_{n}") == mpi.Query_thread())
-        stats, (_, neighbours, cores) = engine.stats(), engine.topology
+        stats, (*_, sharers, cores) = engine.stats(), engine.topology
         _show("MPI library", library_name())
         _show("thread level", level)
         _show("kernels", stats.kernels)
         _show("link", stats.link)
-        _show("this host", f"{len(neighbours)} ranks on {cores:g} cores")
+        _show("this host", f"{sharers} ranks on {cores:g} cores")
         _show(
             "ring", f"{engine.size} ranks, " + (f"{wrong} WRONG elements" if wrong else "correct")
         )

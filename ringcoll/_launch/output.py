@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection
 
-from ringcoll._launch.rank import EXIT, FRAME_MARK, STDERR, STDOUT
+from ringcoll._launch.rank import EXIT, FRAME_MARK, LITTER, MPICH_FILE, STDERR, STDOUT
 
 _FRAME = re.compile(re.escape(FRAME_MARK) + rb"(\d+) (\w+) ((?:[\w+/=]{4})*)\r?\n")
 _LONGEST_LINE_BYTES = 16 << 20
@@ -19,6 +19,7 @@ class Output:
         self._unparsed = b""
         self._unfinished: dict[tuple[int, str], bytearray] = defaultdict(bytearray)
         self.statuses: dict[int, int] = {}  # in the order in which the ranks ended
+        self.litter: set[bytes] = set()  # files that the ranks leave if they are killed
 
     def feed(self, data: bytes) -> None:
         complete, newline, self._unparsed = (self._unparsed + data).rpartition(b"\n")
@@ -27,6 +28,8 @@ class Output:
             rank, kind, payload = int(frame[1]), frame[2].decode(), base64.b64decode(frame[3])
             if kind == EXIT:
                 self.statuses[rank] = int(payload)
+            elif kind == LITTER:
+                self.litter.update(MPICH_FILE.findall(payload))
             else:
                 self._add(rank, kind, payload)
         _write(STDERR, _FRAME.sub(b"", text))  # mpiexec's own words

@@ -8,18 +8,23 @@ This file runs as a script, with only the standard library, so that it starts at
 
 import base64
 import ctypes
+import math
 import os
+import re
 import runpy
 import select
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import quote, unquote
 
 FRAME_MARK = b"\x1eringcoll "
-STDOUT, STDERR, EXIT = "stdout", "stderr", "exit"
+STDOUT, STDERR, EXIT, LITTER = "stdout", "stderr", "exit", "litter"
+# MPICH 5 removes these files only in MPI_Finalize.
+MPICH_FILE = re.compile(rb"/dev/shm/mpich_(?:shm|vci)_\w+")
 _FRAME_PAYLOAD_BYTES = (select.PIPE_BUF - 64) * 3 // 4
 _PR_SET_PDEATHSIG = 1
 
@@ -61,13 +66,26 @@ def _report(kind: str, payload: bytes) -> None:
     os.write(sys.stdout.fileno(), FRAME_MARK + header + base64.b64encode(payload) + b"\n")
 
 
+def _report_litter(pid: int) -> bool:
+    paths = set()
+    with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+        paths = set(MPICH_FILE.findall(maps.read()))
+    for path in paths:
+        _report(LITTER, path)
+    return bool(paths)
+
+
 def _relay(child: subprocess.Popen[bytes]) -> None:
     """Until the child has ended: its own children may hold the pipes open for longer."""
     assert child.stdout and child.stderr
     kinds = {child.stdout.fileno(): STDOUT, child.stderr.fileno(): STDERR}
+    start = next_look = time.monotonic()
     while kinds:
+        if (now := time.monotonic()) >= next_look:
+            # MPI usually starts early or never, so look less and less often.
+            next_look = math.inf if _report_litter(child.pid) else now + 0.02 + (now - start) / 20
         ended = child.poll() is not None
-        ready = select.select(list(kinds), [], [], 0 if ended else 0.5)[0]
+        ready = select.select(list(kinds), [], [], 0 if ended else min(next_look - now, 0.5))[0]
         for pipe in ready:
             if payload := os.read(pipe, _FRAME_PAYLOAD_BYTES):
                 _report(kinds[pipe], payload)

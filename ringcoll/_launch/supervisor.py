@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ringcoll._errors import name_ranks
 from ringcoll._launch.output import Output
@@ -40,6 +40,9 @@ def supervise(
         except BaseException:
             mpiexec.terminate()
             raise
+    for path in output.litter:
+        with suppress(OSError):
+            os.unlink(path)
     if signals:
         return 128 + signals[0]
     for rank, status in output.statuses.items():

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote
 
-# Other launchers may have no name service, and are not asked.
-_LAUNCHER_MARKS = ("HYDI_CONTROL_FD", "HYDRA_BSTRAP_LAUNCHER", "OMPI_COMM_WORLD_SIZE")
+from ringcoll._link.library import under_hydra
+
 _LONGEST_TEXT = 200  # MPI_MAX_PORT_NAME is 256 in MPICH
 
 
@@ -19,7 +19,8 @@ class Board:
         self._mpi = mpi
         self.available = (
             mpi.COMM_WORLD.Get_size() > 1
-            and any(mark in os.environ for mark in _LAUNCHER_MARKS)
+            # Other launchers may have no name service, and are not asked.
+            and (under_hydra() or "OMPI_COMM_WORLD_SIZE" in os.environ)
             # Looking up a name that is not there is an error, which must not be fatal.
             and all(_returns_errors(mpi, comm) for comm in (mpi.COMM_WORLD, mpi.COMM_SELF))
         )

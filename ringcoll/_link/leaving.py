@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -23,6 +24,7 @@ _LINGER_SECONDS = 1.0
 _LATE_RANK_SECONDS = 10.0
 # A rank that another has brought down lets that one's exit status reach the launcher first.
 _VICTIM_SECONDS = 0.5
+_ABORT_SECONDS = 3
 
 # For each open ring, what stops it taking calls. It is given the reason, or None after a fork.
 open_rings: dict[Watch, Callable[[str | None], None]] = {}
@@ -100,6 +102,8 @@ def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
         time.sleep(_VICTIM_SECONDS)
     if not safe:
         print("ringcoll: aborting the job, because a rank is still silent", file=sys.stderr)
+        # MPI_Abort waits for the launcher, which may be on the far side of a broken network.
+        signal.alarm(_ABORT_SECONDS)
     return safe
 
 

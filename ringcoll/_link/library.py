@@ -1,11 +1,18 @@
 """Loading MPI. Importing mpi4py.MPI starts it, so that waits until it is needed."""
 
+import importlib
 import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from ringcoll._errors import RingError
+import mpi4py
+
+from ringcoll._errors import RingError, log
+from ringcoll._settings import Settings, read_settings
 
 NO_LIBRARY = (
     "mpi4py cannot load an MPI library. On a cluster, load the site's MPI module; "
@@ -28,27 +35,82 @@ def launched_size() -> tuple[int, str] | None:
     return None
 
 
+def under_hydra() -> bool:
+    """Whether MPICH's or Intel MPI's mpiexec started this process."""
+    return "HYDI_CONTROL_FD" in os.environ or "HYDRA_BSTRAP_LAUNCHER" in os.environ
+
+
 @cache
 def _import_mpi() -> Any:
     try:
-        from mpi4py import MPI
+        mpi = sys.modules.get("mpi4py.MPI") or _start_mpi()
+    except RingError:
+        raise
     except (ImportError, RuntimeError, OSError) as error:
         raise RingError(f"{NO_LIBRARY} ({str(error).splitlines()[0]})") from error
-    if not MPI.Is_initialized():
+    if not mpi.Is_initialized():
+        _check_launcher(mpi)
         raise RingError("MPI has not been started: with mpi4py.rc.initialize off, call MPI.Init()")
-    size, variable = launched_size() or (1, "")
-    if size > 1 and not MPI.Is_finalized() and MPI.COMM_WORLD.Get_size() == 1:
-        raise RingError(
-            f"{_LAUNCHER_SIZES[variable]} started {size} ranks ({variable}={size}), but this "
-            f"process is alone in its MPI world: the launcher does not match {_name(MPI)}, which "
-            "mpi4py loaded. Start the job with `ringcoll run` or that library's own mpiexec; "
-            "under Slurm, try srun --mpi=pmix or --mpi=pmi2"
-        )
-    # Imported here because it builds on this module.
-    from ringcoll._link.leaving import notice_finalize
+    if not mpi.Is_finalized():
+        _check_launcher(mpi, mpi.COMM_WORLD.Get_size())
+        # Imported here because it builds on this module.
+        from ringcoll._link.leaving import notice_finalize
 
-    notice_finalize()
-    return MPI
+        notice_finalize()
+    return mpi
+
+
+def _start_mpi() -> Any:
+    """As importing mpi4py.MPI would, but first look at the launcher: the wrong one can be fatal."""
+    options = mpi4py.rc
+    initialize, finalize = options.initialize, options.finalize
+    # mpi4py's variables override its options, so then it is left to do everything.
+    if not initialize or any(name.startswith("MPI4PY_RC_") for name in os.environ):
+        return importlib.import_module("mpi4py.MPI")
+    options(initialize=False, finalize=finalize is not False)
+    try:
+        mpi = importlib.import_module("mpi4py.MPI")
+    finally:
+        options.initialize, options.finalize = initialize, finalize
+    _check_launcher(mpi)
+    level = options.thread_level.upper() if options.threads else "SINGLE"
+    with _warning_if_slow():
+        if not mpi.Is_initialized():
+            mpi.Init_thread(getattr(mpi, f"THREAD_{level}"))
+    return mpi
+
+
+@contextmanager
+def _warning_if_slow() -> Iterator[None]:
+    seconds = Settings().warn_after
+    with suppress(ValueError):  # making the ring reports it, on every rank
+        seconds = read_settings({}).warn_after
+    message = f"MPI is still starting after {seconds:g} s: some rank has not made its first call"
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), log.warning, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
+def _check_launcher(mpi: Any, world_size: int | None = None) -> None:
+    """Before MPI has started there is no `world_size`, and only certain failures are known."""
+    size, variable = launched_size() or (1, "")
+    if world_size is not None:
+        wrong = world_size == 1
+    elif mpi.get_vendor()[0] == "Open MPI":
+        wrong = variable == "PMI_SIZE" and under_hydra()
+    else:
+        wrong = variable == "OMPI_COMM_WORLD_SIZE" and "pmix" not in mpi.Get_library_version()
+    if wrong and size > 1:
+        raise RingError(
+            f"{_LAUNCHER_SIZES[variable]} started {size} ranks ({variable}={size}), but that "
+            f"launcher does not match {_name(mpi)}, which mpi4py loaded, so each would run alone. "
+            "Start the job with `ringcoll run` or that library's own mpiexec; under Slurm, try "
+            "srun --mpi=pmix or --mpi=pmi2"
+        )
 
 
 def load_mpi() -> Any:

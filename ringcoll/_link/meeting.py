@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ringcoll._caller import call_site
-from ringcoll._errors import PeerError, RingTimeoutError
+from ringcoll._errors import RingError, RingTimeoutError
 from ringcoll._link import leaving
 from ringcoll._link.board import Board, departure_topic
 from ringcoll._link.library import load_mpi
+from ringcoll._link.notices import Broken
 from ringcoll._link.waiting import Waiter
 from ringcoll._settings import Settings
 
@@ -66,11 +66,15 @@ class Meeting:
             return
         if not self._posted:
             self._posted = True
-            self._board.post(self._presence_topic(self.rank), "here")
-        for rank, world_rank in enumerate(self._world_ranks):
-            if reason := self._board.read(departure_topic(world_rank)):
-                message = f"{self._label} at {call_site()} cannot finish: rank {rank} {reason}"
-                raise PeerError(message, [rank])
+            self._board.post(self._topic(self.rank), "here")
+        reasons = [self._board.read(departure_topic(rank)) for rank in self._world_ranks]
+        # Read second: a rank that left because of a failure posted this first.
+        if verdict := self._board.read(self._topic("verdict")):
+            timed_out, ranks, reason = verdict.split(" ", 2)
+            blamed = [int(rank) for rank in ranks.split("_") if rank]
+            raise Broken(timed_out == "1", reason, blamed).error(self._label)
+        if gone := {rank: reason for rank, reason in enumerate(reasons) if reason}:
+            raise Broken.by_leaving(gone).error(self._label)
         self._next_look = time.monotonic() + self._look_every
 
     def call_roll(self) -> None:
@@ -80,7 +84,7 @@ class Meeting:
         others = [rank for rank in range(self.ranks) if rank != self.rank]
         if not self._board.available:
             return others if len(others) == 1 else []
-        return [rank for rank in others if not self._board.read(self._presence_topic(rank))]
+        return [rank for rank in others if not self._board.read(self._topic(rank))]
 
     def _wait(self, request: MPI.Request, *buffers: object) -> None:
         try:
@@ -90,10 +94,14 @@ class Meeting:
             leaving.keep_forever((request, buffers))
             if isinstance(error, RingTimeoutError):
                 leaving.distrust_finalize()
+            if isinstance(error, RingError):
+                ranks = "_".join(map(str, error.ranks[:20]))
+                verdict = f"{isinstance(error, RingTimeoutError):d} {ranks} {_cause(error)}"
+                self._board.post(self._topic("verdict"), verdict)
             raise
         if self._posted:
             self._posted = False
-            self._board.remove(self._presence_topic(self.rank), "here")
+            self._board.remove(self._topic(self.rank), "here")
 
     @cached_property
     def _board(self) -> Board:
@@ -103,8 +111,14 @@ class Meeting:
     def _world_ranks(self) -> list[int]:
         return _translate(self._parent, self._mpi.COMM_WORLD)
 
-    def _presence_topic(self, rank: int) -> str:
-        return f"waits-{zlib.crc32(np.array(self._world_ranks).data)}-{rank}"
+    def _topic(self, subject: object) -> str:
+        """A rank's presence, or the verdict, in a meeting of these processes."""
+        return f"meeting-{zlib.crc32(np.array(self._world_ranks).data)}-{subject}"
+
+
+def _cause(error: RingError) -> str:
+    """The message, less this rank's own call and its place."""
+    return str(error)[str(error).find(": rank") + 1 :].strip()
 
 
 def _translate(comm: MPI.Comm, into: MPI.Comm) -> list[int]:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import time
 from typing import TYPE_CHECKING, Protocol
 
 from ringcoll._caller import call_site
-from ringcoll._errors import RingTimeoutError, name_ranks
+from ringcoll._errors import RingTimeoutError, log, name_ranks
 from ringcoll._settings import Settings
 
 if TYPE_CHECKING:
     from mpi4py import MPI
-
-log = logging.getLogger("ringcoll")
 
 # A rank with a core to itself stays awake through the usual skew between training steps.
 _ALERT_SECONDS, _ALERT_SECONDS_IF_CROWDED = 0.02, 0.0005

@@ -7,44 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from ringcoll._caller import call_site
-from ringcoll._errors import PeerError, RingError, RingTimeoutError, name_ranks, summarize
+from ringcoll._errors import RingError, RingTimeoutError, summarize
 from ringcoll._link.job import Tag
 from ringcoll._link.library import running_mpi
+from ringcoll._link.notices import Broken, Left, Roll, Waiting
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 
 _LONGEST_REASON = 600
-
-
-class Roll(NamedTuple):
-    """Who else is waiting?"""
-
-    number: int
-
-
-class Waiting(NamedTuple):
-    """The answer to a roll call."""
-
-    roll: int
-    call: int
-    transferring: bool
-    peer: int | None
-
-
-class Left(NamedTuple):
-    calls: int  # how many it completed
-    reason: str
-
-
-class Broken(NamedTuple):
-    timed_out: bool
-    reason: str
-    ranks: list[int]
 
 
 class Watch:
@@ -71,11 +45,10 @@ class Watch:
         self.check_usable()
         self.listen(answer=True, peer=peer)
         call = self.activity()[0]
-        gone = [rank for rank, left in self.left.items() if left.calls < call]
+        gone = {rank: left.reason for rank, left in self.left.items() if left.calls < call}
         # Ranks that leave because of a failure say what it was first.
         if gone and not self._heard:
-            reasons = (f"rank {rank} {self.left[rank].reason}" for rank in sorted(gone)[:3])
-            self._verdict = Broken(False, "; ".join(reasons), gone)
+            self._verdict = Broken.by_leaving(gone)
         self._raise(self._heard or self._verdict)
 
     def check_unbroken(self) -> None:
@@ -156,10 +129,5 @@ class Watch:
                 self._sends.append(self.comm.isend(notice, rank, Tag.NOTICE))
 
     def _raise(self, news: Broken | None) -> None:
-        if news is None:
-            return
-        where = f"{self.activity()[1]} at {call_site()}"
-        if news.timed_out:
-            message = f"{where} timed out waiting for {name_ranks(news.ranks)} ({news.reason})"
-            raise RingTimeoutError(message, news.ranks)
-        raise PeerError(f"{where} cannot finish: {news.reason}", news.ranks)
+        if news:
+            raise news.error(self.activity()[1])

@@ -34,7 +34,7 @@ def measure(size):
     sent = rc.allreduce(interface_bytes() - before, op=rc.Max)
     bound_bytes = 2 * (world.size - 1) / world.size * size
     bound = bound_bytes * 8 / (options.megabits * 1e6)
-    line = f"{size_text(size)}: ringcoll {seconds['ours'] * 1e3:.3f} ms, MPI {seconds['MPI'] * 1e3:.3f} ms"
+    line = f"{size_text(size)}: " + ", ".join(f"{k} {v * 1e3:.3f} ms" for k, v in seconds.items())
     if size >= 1 << 20:
         line += f", {bound / seconds['ours']:.1%} of the bound, {sent / bound_bytes:.3f}x its bytes"
     if world.rank == 0:

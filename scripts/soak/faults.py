@@ -81,7 +81,7 @@ def inject(seed):
 
 def cut_a_link():
     with pretend_hosts(3) as hosts:
-        command = hosts.command([0, 1, 2], [sys.executable, str(WORKER), "0", "none", "0"])
+        command = hosts.command(range(3), 3, [sys.executable, str(WORKER), "0", "none", "0"])
         status, output, problems = run_job(command, 2, lambda: (time.sleep(0.5), hosts.cut(2)))
     if status == 0 or len(re.findall(r"BLAME [01] RingTimeoutError \[2\]", output)) != 2:
         problems.append("ranks 0 and 1 did not fail naming rank 2")

@@ -1,0 +1,45 @@
+"""What ranks tell each other when something is slow or over."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ringcoll._caller import call_site
+from ringcoll._errors import PeerError, RingError, RingTimeoutError, name_ranks
+
+
+class Roll(NamedTuple):
+    """Who else is waiting?"""
+
+    number: int
+
+
+class Waiting(NamedTuple):
+    """The answer to a roll call."""
+
+    roll: int
+    call: int
+    transferring: bool
+    peer: int | None
+
+
+class Left(NamedTuple):
+    calls: int  # how many it completed
+    reason: str
+
+
+class Broken(NamedTuple):
+    timed_out: bool
+    reason: str
+    ranks: list[int]
+
+    @classmethod
+    def by_leaving(cls, reasons: Mapping[int, str]) -> "Broken":
+        ranks = sorted(reasons)
+        return cls(False, "; ".join(f"rank {rank} {reasons[rank]}" for rank in ranks[:3]), ranks)
+
+    def error(self, label: str) -> RingError:
+        where = f"{label} at {call_site()}"
+        if self.timed_out:
+            message = f"{where} timed out waiting for {name_ranks(self.ranks)} ({self.reason})"
+            return RingTimeoutError(message, self.ranks)
+        return PeerError(f"{where} cannot finish: {self.reason}", self.ranks)
