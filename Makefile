@@ -10,13 +10,16 @@ PIP := "$(BIN)/python" -m pip install --quiet
 export PATH := $(BIN):$(PATH)
 RUN := "$(BIN)/ringcoll" run -n
 
-.PHONY: demo test test-slow lint bench clean
+.PHONY: demo demo-horovod test test-slow lint bench clean
 
 demo: $(VENV)/.installed
 	$(RUN) 2 scripts/worked_examples.py
 	$(RUN) 4 scripts/worked_examples.py
 	$(RUN) 2 scripts/train_digits.py
 	"$(BIN)/ringcoll" bench --collectives allreduce --factor 16
+
+demo-horovod: $(VENV)/.testable
+	"$(BIN)/poprun" --num-replicas 8 --num-instances 4 python scripts/horovod/hello.py
 
 test: $(VENV)/.testable
 	"$(BIN)/python" -m pytest -q $(ARGS)
@@ -42,5 +45,5 @@ $(VENV)/.installed: setup.cfg setup.py $(wildcard ringcoll/csrc/*)
 	touch "$@"
 
 $(VENV)/.testable: $(VENV)/.installed
-	$(PIP) --editable ".[test]" $(TORCH)
+	$(PIP) --editable ".[test]" --editable dropin $(TORCH)
 	touch "$@"

@@ -13,6 +13,7 @@ from ringcoll._api import (
     rank,
     reduce_scatter,
     size,
+    submit,
 )
 from ringcoll._errors import MismatchError, PeerError, RingError, RingTimeoutError
 from ringcoll._ops import Adasum, Average, Max, Min, Product, Sum
@@ -44,4 +45,5 @@ __all__ = [
     "rank",
     "reduce_scatter",
     "size",
+    "submit",
 ]

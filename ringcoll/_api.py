@@ -6,7 +6,10 @@ second Python frame would be a large part of a small call's time, so they share 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from ringcoll._ops import Op, Sum
@@ -132,6 +135,26 @@ def all_to_all(
 def barrier(comm: Comm = None) -> None:
     """Return once every rank has called this."""
     engine_of(comm, "barrier").call((), None, "barrier", None, None, None, None, None, None, None)
+
+
+def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+    """Run `collective(*args, **kwargs)` in the background. Leave its arrays alone until it is done.
+
+    Calls on one ring run in the order in which they were made, submitted or not.
+    """
+    comm = args[0] if collective is barrier and args else kwargs.get("comm")
+    engine = engine_of(comm, getattr(collective, "__name__", "submit"), kwargs.get("name"))
+    task = partial(collective, *args, **kwargs)
+    # Each thread has its own grad mode.
+    torch = sys.modules.get("torch")
+    if torch and not torch.is_grad_enabled():
+        return engine.submit(partial(_without_grad, torch, task))
+    return engine.submit(task)
+
+
+def _without_grad(torch: Any, task: Callable[[], Any]) -> Any:
+    with torch.no_grad():
+        return task()
 
 
 def rank(comm: Comm = None) -> int:

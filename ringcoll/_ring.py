@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from functools import cache
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ringcoll._collectives.engine import Engine, Stats
 from ringcoll._collectives.jobs import label_of
@@ -123,3 +123,15 @@ def engine_of(comm: object, collective: str, name: object = None) -> Engine:
                 attachment = _Attachment()
                 communicator.Set_attr(_attachment_key(), attachment)
     return attachment.engine or attachment.connect(communicator, label_of(collective, name))
+
+
+def ring_of_members(parent: MPI.Intracomm, members: list[int], **settings: Any) -> Ring:
+    """A ring of some of `parent`'s ranks, in the order given. Only they call this."""
+    group = parent.Get_group()
+    subgroup = group.Incl(members)
+    comm = parent.Create_group(subgroup)
+    try:
+        return Ring(comm, **settings)
+    finally:
+        for handle in (comm, subgroup, group):
+            handle.Free()

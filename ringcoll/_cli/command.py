@@ -3,10 +3,11 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from ringcoll._errors import RingError
 
-_BORROWED_FLAGS = ("--mpi-args", "--mpi-global-args", "--mpi-local-args")
+_BORROWED_FLAGS = ("--mpi-args", "--binding-args", "--mpi-global-args", "--mpi-local-args")
 
 
 def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
@@ -32,3 +33,28 @@ def _group_borrowed_flags(words: list[str]) -> list[list[str]]:
         else:
             groups.append([word])
     return groups
+
+
+class Idle(NamedTuple):
+    """Another launcher's flags that have no effect here, separated by white space."""
+
+    switches: str
+    valued: str
+
+
+class _NoteIdle(argparse.Action):
+    def __call__(self, parser: Any, options: Any, values: Any, flag: str | None = None) -> None:
+        options.idle_flags = [*options.idle_flags, flag]
+
+
+def add_idle_flags(parser: argparse.ArgumentParser, idle: Idle) -> None:
+    parser.set_defaults(idle_flags=[])
+    for flags, values in ((idle.switches, 0), (idle.valued, 1)):
+        for flag in flags.split():
+            parser.add_argument(flag, action=_NoteIdle, nargs=values, help=argparse.SUPPRESS)
+
+
+def note_idle_flags(program: str, options: argparse.Namespace) -> None:
+    if options.idle_flags:
+        flags = ", ".join(dict.fromkeys(options.idle_flags))
+        print(f"{program}: note: these have no effect in ringcoll: {flags}", file=sys.stderr)

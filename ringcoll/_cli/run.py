@@ -5,7 +5,7 @@ import os
 import shlex
 
 from ringcoll._launch import Launch, launch
-from ringcoll._launch.hosts import Host, parse_host_list, read_hostfile
+from ringcoll._launch.hosts import given_hosts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,12 +31,6 @@ def add_host_arguments(parser: argparse.ArgumentParser, *flags: str) -> None:
     either("--hostfile", "-hostfile", metavar="FILE", help="lines of `host slots=2` or `host:2`")
 
 
-def hosts_of(options: argparse.Namespace) -> list[Host]:
-    if options.hostfile is not None:
-        return read_hostfile(options.hostfile)
-    return [] if options.hosts is None else parse_host_list(options.hosts)
-
-
 def exported(assignments: list[str]) -> dict[str, str]:
     variables = {}
     for name, has_value, value in (assignment.partition("=") for assignment in assignments):
@@ -59,7 +53,7 @@ def main(options: argparse.Namespace) -> int:
     job = Launch(
         options.command,
         options.n,
-        hosts_of(options),
+        given_hosts(options.hosts, options.hostfile),
         exported(options.x),
         split_flags(options.mpi_args),
         tag_output=options.tag_output,

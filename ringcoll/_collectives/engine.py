@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,7 @@ from ringcoll._collectives.turns import Turns
 from ringcoll._errors import RingError
 from ringcoll._kernels.extension import native
 from ringcoll._link import leaving
+from ringcoll._link.library import load_mpi
 from ringcoll._plan import Seat
 
 if TYPE_CHECKING:
@@ -49,6 +52,7 @@ class Engine:
         link, settings = connect(comm, given, label)
         use_native = native is not None and settings.kernels == "auto"
         self._link = link
+        self.settings = settings
         self.topology = link.topology
         self._kernels = native.instruction_set() if use_native else "numpy"
         self._turns = turns = Turns()
@@ -78,6 +82,14 @@ class Engine:
         calls = self._calls + (self._replayer.calls() if self._replayer else 0)
         return Stats(calls, *self._link.traffic(), self._link.name, self._kernels)
 
+    def submit(self, task: Callable[[], Any]) -> Future[Any]:
+        """Run `task` in the ring's thread, after earlier calls and before later ones."""
+        self._link.watch.check_usable()
+        mpi = load_mpi()
+        if mpi.Query_thread() < mpi.THREAD_MULTIPLE:
+            raise RingError("background calls need MPI at thread level MULTIPLE, mpi4py's default")
+        return self._turns.submit(task)
+
     def refuse(self, error: Exception, collective: str) -> Exception:
         """Take part in a call only to report `error`, which is returned for raising."""
         with self._turns:
@@ -91,9 +103,12 @@ class Engine:
                 self._link.close("closed the ring")
                 self._jobs.clear()
                 self._drop_replayer()
+            self._turns.stop_thread()
 
     def _stop(self, reason: str | None) -> None:
-        """The process is leaving for `reason`, or has just been forked. Nothing may wait."""
+        """The process is leaving for `reason`, or has just been forked."""
+        if reason and not hasattr(sys, "last_value"):  # no uncaught exception
+            self._turns.drain()
         self._drop_replayer()
         if reason is None:
             self._turns = Turns()  # a thread that the child does not have may hold the old one

@@ -1,27 +1,41 @@
-"""One call at a time on a ring."""
+"""One call at a time on a ring, in the order in which the calls were made."""
 
 import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
+from ringcoll._caller import call_site, deferred_site
 from ringcoll._errors import RingError
 
-_BUSY = 0
+_BUSY, _RESERVED_FOR = 0, 1
 
 
 class Turns:
-    """csrc/replay.c takes its turns through the same `lock` and `gate`."""
+    """While calls wait in the background, the ring is reserved for the thread that runs them.
+
+    csrc/replay.c takes its turns through the same `lock` and `gate`.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.gate = np.zeros(2, np.uint64)
         self._words = self.gate.data
+        self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any], str] | None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._backlog = 0
+        self._backlog_changed = threading.Condition()
 
     @property
     def busy(self) -> bool:
         return bool(self._words[_BUSY])
 
     def __enter__(self) -> None:
+        if self._words[_RESERVED_FOR]:
+            self.drain()
         self.lock.acquire()
         if self._words[_BUSY]:
             self.lock.release()
@@ -33,3 +47,49 @@ class Turns:
     def __exit__(self, *exception: object) -> None:
         self._words[_BUSY] = 0
         self.lock.release()
+
+    def submit(self, task: Callable[[], Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+        # Cancelling on one rank would leave the others waiting, so it cannot be cancelled.
+        future.set_running_or_notify_cancel()
+        with self._backlog_changed:
+            if self._thread is None:
+                # A daemon, because after a failure the process must not wait for it.
+                self._thread = threading.Thread(target=self._serve, name="ringcoll", daemon=True)
+                self._thread.start()
+            self._backlog += 1
+            self._words[_RESERVED_FOR] = self._thread.ident or 0
+            self._tasks.put((task, future, call_site()))
+        return future
+
+    def drain(self) -> None:
+        if threading.current_thread() is not self._thread:
+            with self._backlog_changed:
+                self._backlog_changed.wait_for(lambda: not self._backlog)
+
+    def stop_thread(self) -> None:
+        if self._thread:
+            self._tasks.put(None)
+
+    def _serve(self) -> None:
+        while self._run_next():
+            pass
+
+    def _run_next(self) -> bool:
+        """A function of its own, so that an idle thread keeps no task's arrays alive."""
+        if (item := self._tasks.get()) is None:
+            return False
+        task, future, site = item
+        deferred_site.set(site)
+        settle: Callable[[Any], None]
+        try:
+            outcome, settle = task(), future.set_result
+        except BaseException as error:
+            outcome, settle = error, future.set_exception
+        with self._backlog_changed:
+            self._backlog -= 1
+            if not self._backlog:
+                self._words[_RESERVED_FOR] = 0
+                self._backlog_changed.notify_all()
+        settle(outcome)
+        return True

@@ -17,6 +17,14 @@ class Host(NamedTuple):
     slots: int | None
 
 
+def given_hosts(host_list: str | None, hostfile: str | None) -> list[Host]:
+    if host_list is not None and hostfile is not None:
+        raise ValueError("give a list of hosts or a host file, not both")
+    if hostfile is not None:
+        return read_hostfile(hostfile)
+    return [] if host_list is None else parse_host_list(host_list)
+
+
 def parse_host_list(text: str) -> list[Host]:
     return [_parse(entry, "the host list") for entry in text.strip(", ").split(",")]
 

@@ -4,7 +4,7 @@ import reference
 
 import ringcoll as rc
 
-if rc.size() > 3:
+if rc.size() > 4:
     pytest.skip("importing torch on many ranks is slow", allow_module_level=True)
 torch = pytest.importorskip("torch")
 

@@ -1,0 +1,5 @@
+"""An alias of ringcoll.popdist."""
+
+from ringcoll._alias import alias
+
+alias(__name__)

@@ -1,0 +1,3 @@
+from ringcoll.horovod._unsupported import message
+
+raise ImportError(message("Ray"))

@@ -1,0 +1,199 @@
+"""One Horovod call as work for a ring: staging, terms and the ring calls themselves."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+import ringcoll as rc
+from ringcoll._ops import Op
+
+Tensors = list[torch.Tensor]
+AVERAGE, SUM, ADASUM, MIN, MAX, PRODUCT = range(6)
+_OPS = dict(enumerate((rc.Average, rc.Sum, rc.Adasum, rc.Min, rc.Max, rc.Product)))
+
+
+class Summary(NamedTuple):
+    """What the other ranks learn of a request before it runs."""
+
+    kind: str
+    op: str | None = None
+    terms: str = ""
+    tensors: tuple[tuple[tuple[int, ...], torch.dtype], ...] = ()
+    error: str | None = None
+
+
+@dataclass
+class Request:
+    """Running it writes nothing unless the ranks agree, so it can be tried more than once."""
+
+    kind: str
+    tensors: Tensors
+    finish: Callable[[Any], Any] = lambda results: results
+    outs: Tensors | None = None
+    op: Op | None = None
+    terms: str = ""  # what the ranks must agree on, though the ring does not see it
+    argument: Any = None  # a broadcast's root, or an alltoall's splits
+    error: str | None = None
+
+    def summary(self) -> Summary:
+        shapes = tuple((tuple(x.shape), x.dtype) for x in self.tensors if self.kind == "allreduce")
+        return Summary(self.kind, self.op.name if self.op else None, self.terms, shapes, self.error)
+
+    def run(self, ring: rc.Ring, name: str | None) -> Any:
+        xs, name = self.tensors, f"{name or ''}{self.terms}" or None
+        if self.kind == "allreduce":
+            return rc.grouped_allreduce(
+                xs, op=self.op or rc.Sum, out=self.outs, comm=ring, name=name
+            )
+        if self.kind == "reducescatter":
+            op = self.op or rc.Sum
+            return rc.grouped_reduce_scatter(xs, op=op, sizes="balanced", comm=ring, name=name)
+        if self.kind == "allgather":
+            return rc.grouped_all_gather(xs, comm=ring, name=name)
+        if self.kind == "broadcast":
+            return rc.grouped_broadcast(xs, self.argument, out=self.outs, comm=ring, name=name)
+        if self.kind == "alltoall":
+            splits = torch.tensor(self.argument, dtype=torch.int32, device="cpu")
+            arriving = rc.all_to_all(splits, comm=ring, name=name)
+            return rc.all_to_all(xs[0], sizes=self.argument, comm=ring, name=name), arriving
+        return rc.barrier(ring)
+
+
+def zeros_for(summary: Summary) -> Request:
+    """What a rank that has joined adds to an allreduce."""
+    zeros = [torch.zeros(shape, dtype=dtype, device="cpu") for shape, dtype in summary.tensors]
+    op = next(op for op in _OPS.values() if op.name == summary.op)
+    return Request("allreduce", zeros, outs=zeros, op=op, terms=summary.terms)
+
+
+def fused(requests: list[Request]) -> Request:
+    """Allreduces with one op, as one. Its result is a list with each one's results."""
+    tensors = [x for request in requests for x in request.tensors]
+    outs = [out for each in requests for out in each.outs or map(torch.empty_like, each.tensors)]
+
+    def split(results: Tensors) -> list[Tensors]:
+        remaining = iter(results)
+        return [[next(remaining) for _ in request.tensors] for request in requests]
+
+    return Request("allreduce", tensors, split, outs, requests[0].op)
+
+
+def _on_host(tensors: Sequence[torch.Tensor]) -> tuple[Tensors, bool]:
+    """The tensors as the ring takes them, and whether they are the caller's own memory."""
+    try:
+        if all([x.is_cpu and not x.requires_grad for x in tensors]):  # noqa: C419  (faster)
+            return list(tensors), True
+        return [x.detach().cpu() for x in tensors], all(x.is_cpu for x in tensors)
+    except AttributeError:
+        kinds = ", ".join(sorted({type(x).__name__ for x in tensors}))
+        raise TypeError(f"expected torch tensors, not {kinds}") from None
+
+
+def _deliver(results: Tensors, originals: Sequence[torch.Tensor], in_place: bool) -> Tensors:
+    """Back on the originals' devices, or into the originals."""
+    if not in_place:
+        return [result.to(x.device) for result, x in zip(results, originals)]
+    for result, x in zip(results, originals):
+        x.detach().copy_(result)
+    return list(originals)
+
+
+def moving(
+    kind: str, tensors: Sequence[torch.Tensor], in_place: bool = False, **fields: Any
+) -> Request:
+    """A request whose results need nothing but delivery."""
+    originals = list(tensors)
+    staged, shared = _on_host(originals)
+    request = Request(kind, staged, outs=staged if in_place else None, **fields)
+    if not shared:
+        request.finish = lambda results: _deliver(results, originals, in_place)
+    elif in_place:
+        request.finish = lambda _: originals
+    return request
+
+
+def reduction(
+    kind: str,
+    tensors: Sequence[torch.Tensor],
+    in_place: bool,
+    op: int,
+    prescale: float,
+    postscale: float,
+    ranks: int,
+) -> Request:
+    if op not in _OPS:
+        raise ValueError(f"op must be Average, Sum, Adasum, Min, Max or Product, not {op!r}")
+    request = moving(kind, tensors, in_place, op=_OPS[op])
+    if kind == "reducescatter" and not all(x.ndim for x in request.tensors):
+        raise ValueError("reducescatter cannot cut a tensor with no dimensions")
+    integers = any(map(_is_integral, {x.dtype for x in request.tensors}))
+    if integers and op == ADASUM:
+        raise TypeError("Adasum needs floating-point tensors")
+    if prescale == postscale == 1 and not (integers and op == AVERAGE):
+        return request
+
+    originals, inputs = list(tensors), [_scaled(x, prescale) for x in request.tensors]
+    divides = integers and op == AVERAGE
+    if divides:  # which the ring will not do
+        inputs = [_summands(x, ranks) for x in inputs]
+
+    def finish(results: Tensors) -> Tensors:
+        if divides:
+            results = [
+                _mean(total, ranks, postscale, x.dtype) for total, x in zip(results, originals)
+            ]
+        else:
+            results = [_scaled(result, postscale) for result in results]
+        return _deliver(results, originals, in_place)
+
+    terms = f" with prescale {float(prescale)} and postscale {float(postscale)}"
+    if divides:
+        terms += f" averaging {sorted({str(x.dtype) for x in originals})}"
+    return Request(kind, inputs, finish, op=rc.Sum if divides else _OPS[op], terms=terms)
+
+
+def _is_integral(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
+def _scaled(x: torch.Tensor, factor: float) -> torch.Tensor:
+    if factor == 1:
+        return x
+    return (x.double() * factor).to(x.dtype) if _is_integral(x.dtype) else x * factor
+
+
+def _summands(x: torch.Tensor, ranks: int) -> torch.Tensor:
+    """Values whose sum over the ranks cannot overflow, and gives the mean."""
+    if _is_integral(x.dtype):
+        return torch.stack([x.long().div(ranks, rounding_mode="floor"), x.long() % ranks], dim=-1)
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _mean(total: torch.Tensor, ranks: int, factor: float, dtype: torch.dtype) -> torch.Tensor:
+    """An integer mean is cut toward zero, as Horovod's is."""
+    if not _is_integral(dtype):
+        return _scaled(total / ranks, factor).to(dtype)
+    quotients, remainders = total.unbind(-1)
+    if factor != 1:
+        return ((quotients.double() * ranks + remainders) * (factor / ranks)).to(dtype)
+    floor = quotients + remainders // ranks
+    return (floor + ((floor < 0) & (remainders % ranks != 0))).to(dtype)
+
+
+def exchange(tensor: torch.Tensor, splits: Any, ranks: int) -> Request:
+    (staged,), _ = _on_host([tensor])
+    rows = len(staged) if staged.ndim else -1
+    if splits is None and (rows < 0 or rows % ranks):
+        raise ValueError(f"without splits, the first dimension must divide among {ranks} ranks")
+    sizes = [rows // ranks] * ranks if splits is None else list(map(operator.index, splits))
+    if len(sizes) != ranks or min(sizes) < 0 or sum(sizes) > rows:
+        raise ValueError(f"splits {sizes} do not cut {rows} rows among {ranks} ranks")
+
+    def finish(results: tuple[torch.Tensor, torch.Tensor]) -> Any:
+        received = results[0].to(tensor.device)
+        return received if splits is None else (received, results[1])
+
+    return Request("alltoall", [staged[: sum(sizes)]], finish, argument=sizes)
