@@ -19,7 +19,7 @@ demo: $(VENV)/.installed
 	"$(BIN)/ringcoll" bench --collectives allreduce --factor 16
 
 demo-horovod: $(VENV)/.testable
-	"$(BIN)/poprun" --num-replicas 8 --num-instances 4 python scripts/horovod/hello.py
+	"$(BIN)/poprun" --num-replicas 8 --num-instances 4 python scripts/hvd/hello.py
 
 test: $(VENV)/.testable
 	"$(BIN)/python" -m pytest -q $(ARGS)

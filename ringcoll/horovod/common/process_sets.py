@@ -21,18 +21,24 @@ class ProcessSet:
             raise ValueError("a ProcessSet takes a list of ranks or an MPI communicator") from None
 
     def size(self) -> int | None:
-        return None if self.process_set_id is None else len(self.ranks or ())
+        return len(self.ranks or ()) if self._is_added() else None
 
     def included(self) -> bool | None:
-        return None if self.process_set_id is None else self._own_rank in (self.ranks or ())
+        global_process_set._is_added()  # which raises before init
+        return self._own_rank in (self.ranks or ()) if self._is_added() else None
 
     def rank(self) -> int | None:
-        """This process's number within the set, or -1 if it is outside."""
-        if self.process_set_id is None:
+        """This process's number within the set."""
+        if not self._is_added():
             return None
-        return (
-            self.ranks.index(self._own_rank) if self.ranks and self._own_rank in self.ranks else -1
-        )
+        if not self.ranks or self._own_rank not in self.ranks:
+            raise ValueError(f"rank {self._own_rank} is not in {self}")
+        return self.ranks.index(self._own_rank)
+
+    def _is_added(self) -> bool:
+        if self.process_set_id is not None and self._own_rank is None:
+            raise ValueError("Horovod has not been initialized: call hvd.init() first")
+        return self.process_set_id is not None
 
     def __str__(self) -> str:
         return (

@@ -16,8 +16,8 @@ from ringcoll._caller import call_site, deferred_site
 from ringcoll._errors import log, name_ranks
 from ringcoll.horovod._timeline import timeline
 from ringcoll.horovod.common.exceptions import HorovodInternalError
-from ringcoll.horovod.torch._ledger import JOIN, Entry, Ledger, News
-from ringcoll.horovod.torch._requests import Request, fused, zeros_for
+from ringcoll.horovod.torch._ledger import Entry, Ledger, News
+from ringcoll.horovod.torch._requests import JOIN, Request, fused, zeros_for
 
 # Between rounds that bring nothing. They happen only while all ranks wait for different names.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0002, 0.02

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 import ringcoll as rc
-from ringcoll.horovod.torch._requests import Summary
+from ringcoll.horovod.torch._requests import JOIN, Summary
 
-JOIN = "join"
 # Most news fits, and rides along with the ring's agreement.
 _SLOT_BYTES = 1024
 
@@ -45,7 +44,8 @@ class Ledger:
 
     def joined(self) -> list[int]:
         """In the order in which they joined."""
-        return list(self.entries[JOIN].summaries) if JOIN in self.entries else []
+        summaries = self.entries[JOIN].summaries if JOIN in self.entries else {}
+        return sorted(summaries, key=lambda rank: summaries[rank].joined_at)
 
     def missing(self, key: str) -> list[int]:
         present = {*self.entries[key].summaries, *self.joined()}

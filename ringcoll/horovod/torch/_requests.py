@@ -11,6 +11,7 @@ import ringcoll as rc
 from ringcoll._ops import Op
 
 Tensors = list[torch.Tensor]
+JOIN = "join"
 AVERAGE, SUM, ADASUM, MIN, MAX, PRODUCT = range(6)
 _OPS = dict(enumerate((rc.Average, rc.Sum, rc.Adasum, rc.Min, rc.Max, rc.Product)))
 
@@ -23,6 +24,7 @@ class Summary(NamedTuple):
     terms: str = ""
     tensors: tuple[tuple[tuple[int, ...], torch.dtype], ...] = ()
     error: str | None = None
+    joined_at: float = 0
 
 
 @dataclass
@@ -35,11 +37,13 @@ class Request:
     outs: Tensors | None = None
     op: Op | None = None
     terms: str = ""  # what the ranks must agree on, though the ring does not see it
-    argument: Any = None  # a broadcast's root, or an alltoall's splits
+    argument: Any = None  # a broadcast's root, an alltoall's splits or a join's time
     error: str | None = None
 
     def summary(self) -> Summary:
         shapes = tuple((tuple(x.shape), x.dtype) for x in self.tensors if self.kind == "allreduce")
+        if self.kind == JOIN:
+            return Summary(JOIN, joined_at=self.argument)
         return Summary(self.kind, self.op.name if self.op else None, self.terms, shapes, self.error)
 
     def run(self, ring: rc.Ring, name: str | None) -> Any:
@@ -192,8 +196,7 @@ def exchange(tensor: torch.Tensor, splits: Any, ranks: int) -> Request:
     if len(sizes) != ranks or min(sizes) < 0 or sum(sizes) > rows:
         raise ValueError(f"splits {sizes} do not cut {rows} rows among {ranks} ranks")
 
-    def finish(results: tuple[torch.Tensor, torch.Tensor]) -> Any:
-        received = results[0].to(tensor.device)
-        return received if splits is None else (received, results[1])
+    def finish(results: tuple[torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        return results[0].to(tensor.device), results[1]
 
     return Request("alltoall", [staged[: sum(sizes)]], finish, argument=sizes)

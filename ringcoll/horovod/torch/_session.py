@@ -11,6 +11,7 @@ import ringcoll as rc
 from ringcoll._link.library import load_mpi
 from ringcoll._ring import communicator_of, ring_of_members
 from ringcoll.horovod._timeline import timeline
+from ringcoll.horovod.common.exceptions import HorovodInternalError
 from ringcoll.horovod.common.process_sets import ProcessSet, global_process_set
 from ringcoll.horovod.torch._coordinator import Coordinator
 from ringcoll.horovod.torch._requests import Request
@@ -67,9 +68,8 @@ class Session:
         if coordinator := self.coordinators.pop(process_set, None):
             coordinator.closing = True
             coordinator.ring.close()
-        if process_set is not global_process_set:
-            del self.sets[process_set.process_set_id or 0]
-            process_set.process_set_id = None
+        del self.sets[process_set.process_set_id or 0]
+        process_set._own_rank = None
 
     def close(self) -> None:
         for process_set in reversed(list(self.sets.values())):
@@ -82,19 +82,22 @@ class Session:
         return sorted(comm.Get_group().Translate_ranks(None, self._comm.Get_group()))
 
 
+_NOT_STARTED = "Horovod has not been initialized: call hvd.init() first"
 _session: Session | None = None
 
 
 def session() -> Session:
     if _session is None:
-        raise ValueError("Horovod has not been initialized: call hvd.init() first")
+        raise ValueError(_NOT_STARTED)
     return _session
 
 
 def coordinator_of(process_set: ProcessSet) -> Coordinator:
-    if coordinator := session().coordinators.get(process_set):
+    if _session is None:
+        raise HorovodInternalError(_NOT_STARTED)
+    if coordinator := _session.coordinators.get(process_set):
         return coordinator
-    if process_set.process_set_id is None:
+    if process_set not in _session.sets.values():
         raise ValueError(f"{process_set} has not been added, by init or add_process_set")
     raise ValueError(f"rank {session().rank} is not in {process_set}")
 
@@ -197,10 +200,11 @@ def add_process_set(process_set: ProcessSet | Sequence[int]) -> ProcessSet:
 
 def remove_process_set(process_set: ProcessSet) -> bool:
     """All ranks call this. False for the global set, and for one that was never added."""
-    if not process_set.process_set_id:
+    if process_set is global_process_set or process_set not in session().sets.values():
         return False
     _agree_on_change(f"remove {process_set.ranks}")
     session().remove(process_set)
+    process_set.process_set_id = None
     return True
 
 

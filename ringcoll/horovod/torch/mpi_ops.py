@@ -3,6 +3,7 @@
 A trailing underscore means in place. The `_async` forms return a handle for `synchronize`.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,8 +24,7 @@ from ringcoll.horovod.torch._calls import (
     reducing,
     synchronize,
 )
-from ringcoll.horovod.torch._ledger import JOIN
-from ringcoll.horovod.torch._requests import ADASUM, AVERAGE, MAX, MIN, PRODUCT, SUM, Request
+from ringcoll.horovod.torch._requests import ADASUM, AVERAGE, JOIN, MAX, MIN, PRODUCT, SUM, Request
 from ringcoll.horovod.torch._session import rank
 from ringcoll.horovod.torch.compression import Compression
 
@@ -353,21 +353,19 @@ def alltoall(
     process_set: ProcessSet = global_process_set,
 ) -> Any:
     """Send `splits[i]` rows to rank i; the splits received are then returned too."""
-    call = exchanging(splits, name, process_set)
-    if not wants_grad([tensor]):
-        return call.run(tensor)
-    arrived = []
+    arrived: list[Tensor] = []
 
     def forward(tensors: list[Tensor]) -> list[Tensor]:
-        result = call.run(tensors[0])
-        arrived.append(None if splits is None else result[1])
-        return [result if splits is None else result[0]]
+        arrived[:] = exchanging(splits, name, process_set).run(tensors[0])
+        return [arrived.pop(0)]
 
     def backward(grads: list[Tensor]) -> list[Tensor]:
-        returned = alltoall(grads[0], arrived[0], None, process_set)
-        return [returned if splits is None else returned[0]]
+        return [alltoall(grads[0], arrived[0], None, process_set)[0]]
 
-    (received,) = differentiable(forward, backward, [tensor])
+    inputs = [tensor]
+    (received,) = (
+        differentiable(forward, backward, inputs) if wants_grad(inputs) else forward(inputs)
+    )
     return received if splits is None else (received, arrived[0])
 
 
@@ -377,6 +375,7 @@ def alltoall_async(
     name: str | None = None,
     process_set: ProcessSet = global_process_set,
 ) -> int:
+    """`synchronize` gives the tensor and the splits received, even without `splits`."""
     return exchanging(splits, name, process_set).start(tensor)
 
 
@@ -386,4 +385,5 @@ def barrier(process_set: ProcessSet = global_process_set) -> None:
 
 def join(device: int = -1) -> int:
     """Add zeros to the others' allreduces until all have joined. Returns the last rank to join."""
-    return int(Call(JOIN, None, global_process_set, lambda *_: Request(JOIN, [])).run(()))
+    request = Request(JOIN, [], argument=time.time())
+    return int(Call(JOIN, None, global_process_set, lambda *_: request).run(()))

@@ -42,7 +42,8 @@ probe("rank before init", hvd.rank)
 probe("allreduce before init", hvd.allreduce, torch.ones(1))
 probe("is_initialized before init", hvd.is_initialized)
 first = hvd.ProcessSet([0])
-probe("set before init", lambda: [first.size(), first.rank(), first.included()])
+for query in (first.size, first.rank, first.included, hvd.global_process_set.size):
+    probe(f"{query.__self__.process_set_id}.{query.__name__} before init", query)
 hvd.init(process_sets=[first])
 rank, size = hvd.rank(), hvd.size()
 rng = np.random.default_rng(rank)
@@ -288,6 +289,7 @@ def optimizers():
 def process_sets():
     probe("static set", lambda: [first.process_set_id, first.size(), first.included(), first.ranks])
     probe("in a static set", lambda: rank or hvd.allreduce(data(2), process_set=first))
+    hvd.barrier()
     hvd.shutdown()
     probe("after shutdown", lambda: [hvd.is_initialized(), first.process_set_id])
     hvd.init(process_sets="dynamic")

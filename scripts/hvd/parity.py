@@ -1,6 +1,6 @@
 """Runs probe.py on real Horovod and on ringcoll, and lists where they differ.
 
-python scripts/horovod/parity.py PATH_TO_HOROVODS_ENVIRONMENT
+python scripts/hvd/parity.py PATH_TO_HOROVODS_ENVIRONMENT
 """
 
 import json
@@ -14,7 +14,14 @@ from pathlib import Path
 PROBE = Path(__file__).with_name("probe.py")
 RUN_PROGRAM = "import horovod; print(horovod.run(lambda a, b: a * b, (6,), {'b': 7}, np=2))"
 # Each is in docs/horovod.md.
-DELIBERATE = {"bfloat16", "not contiguous", "SyncBatchNorm on a CPU"}
+DELIBERATE = {
+    "bfloat16",
+    "not contiguous",
+    "SyncBatchNorm on a CPU",
+    "SyncBatchNorm in eval",
+    "allgather of scalars",
+    "start_timeline",
+}
 
 
 def outcomes(folder, ranks):

@@ -17,7 +17,7 @@ images /= 16
 
 
 def train(model, optimizer, rows, scale):
-    for _ in range(20):
+    for _ in range(8):
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(images[rows]), labels[rows], reduction="sum")
         (loss * scale / len(images)).backward()
