@@ -57,7 +57,7 @@ def _check_ring() -> int:
         _show("MPI library", library_name())
         _show("thread level", level)
         _show("kernels", stats.kernels)
-        _show("link", stats.link)
+        _show("link", stats.link + (f" ({engine.why_no_shm})" if engine.why_no_shm else ""))
         _show("this host", f"{sharers} ranks on {cores:g} cores")
         _show(
             "ring", f"{engine.size} ranks, " + (f"{wrong} WRONG elements" if wrong else "correct")

@@ -53,6 +53,7 @@ class Engine:
         use_native = native is not None and settings.kernels == "auto"
         self._link = link
         self.settings = settings
+        self.why_no_shm = link.why_no_shm
         self.topology = link.topology
         self._kernels = native.instruction_set() if use_native else "numpy"
         self._turns = turns = Turns()
@@ -67,6 +68,7 @@ class Engine:
                 turns.lock.acquire,
                 turns.lock.release,
                 turns.gate,
+                link.shortcut,
             )
             self.call = self._replayer.call
         seat = Seat(self.rank, link.topology.order, link.segment_bytes, link.ride_bytes)

@@ -1,46 +1,66 @@
 """Runs jobs: the opening, then the walk through the schedule."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from ringcoll._errors import RingError
 from ringcoll._kernels import Work
+from ringcoll._kernels.extension import native
 from ringcoll._link import leaving
 from ringcoll._link.job import DISSENT, Job
 from ringcoll._link.meeting import Meeting
 from ringcoll._link.mpi_channel import MpiChannel
 from ringcoll._link.mpi_opening import MpiOpening
+from ringcoll._link.shm import ShmChannel, ShmOpening
+from ringcoll._link.shm_setup import share_memory
+from ringcoll._link.sizes import sizes_for
 from ringcoll._link.topology import survey_hosts
 from ringcoll._link.waiting import Waiter
 from ringcoll._link.watch import Watch
 from ringcoll._schedule import KEEP, NOBODY, Schedule
 from ringcoll._settings import Settings
 
-# Smaller segments pay more in per-message overhead; larger ones fall out of the cache.
-_DEFAULT_SEGMENT_BYTES = 1 << 20
-# One element of the largest dtype; and a size at which the buffers stay well within 64 MiB.
-_LEAST_SEGMENT_BYTES, _MOST_SEGMENT_BYTES = 32, 4 << 20
+if TYPE_CHECKING:
+    from ringcoll._native import SharedMemory
 
 
 class Link:
+    """Neighbours on one host use shared memory if they can, and all others use MPI."""
+
     def __init__(self, meeting: Meeting, settings: Settings) -> None:
-        if settings.link == "shm":
-            raise RingError("RINGCOLL_LINK=shm: there is no shared-memory link yet")
-        self.name = "mpi"
-        self.topology = topology = survey_hosts(meeting)
+        self.topology = survey_hosts(meeting)
         self.watch = Watch(meeting.comm, self._activity)
-        waiter = Waiter(self.watch, settings, topology.crowded)
-        asked = settings.segment_bytes or _DEFAULT_SEGMENT_BYTES
-        self.segment_bytes = min(max(asked, _LEAST_SEGMENT_BYTES), _MOST_SEGMENT_BYTES)
-        self._opening = MpiOpening(meeting.comm, waiter)
-        self._channel = MpiChannel(meeting.comm, waiter, self.segment_bytes)
-        self.ride_bytes = min(self._opening.ride_bytes, self.segment_bytes)
-        self._label = ""
+        waiter = Waiter(self.watch, settings, self.topology.crowded)
+        self.why_no_shm: RingError | None = None
+        self._memory = memory = self._choose(meeting, settings, waiter)
+        one_host = self.topology.hosts == 1
+        self.name = "mpi" if not memory else "shm" if one_host else "shm+mpi"
+        # Set if C can run a whole job.
+        self.shortcut = memory if one_host else None
+        sizes = sizes_for(meeting.ranks, settings.segment_bytes, bool(self.shortcut))
+        self.ride_bytes, self.segment_bytes = sizes
+
+        self._mpi_opening = MpiOpening(meeting.comm, waiter, self.ride_bytes)
+        self._opening: MpiOpening | ShmOpening = self._mpi_opening
+        self._mpi = MpiChannel(meeting.comm, waiter, self.segment_bytes)
+        self._nearby: dict[int, ShmChannel] = {}
+        if memory:
+            local_ranks = self.topology.local_ranks
+            channel = ShmChannel(memory, local_ranks, waiter, self._mpi.progress)
+            self._nearby = dict.fromkeys(local_ranks, channel)
+        if self.shortcut:
+            self._opening = ShmOpening(self.shortcut, meeting.rank, native.share_bytes(*sizes))
         self._transfer: Work | None = None
 
     def run(self, job: Job, work: Work) -> bool:
         """Run the job if every rank has the same digest. If not, nothing has been written."""
-        digest, schedule, self._label = job
+        if self.shortcut and type(work) is native.Work:
+            return self.shortcut.run(job, work)
+        digest, schedule, label = job
         if schedule.folds:
-            return self._opening.open(digest, schedule.payload_bytes, work)
-        if not self._opening.open(digest, 0, None):
+            return self._opening.open(digest, label, schedule.payload_bytes, work)
+        if not self._opening.open(digest, label, 0, None):
             return False
         self._transfer = work
         self._walk(schedule, work)
@@ -50,17 +70,16 @@ class Link:
 
     def dissent(self, label: str) -> None:
         """Open a call so that `run` returns False on every other rank."""
-        self._label = label
-        self._opening.open(DISSENT, 0, None)
+        self._opening.open(DISSENT, label, 0, None)
 
     @property
     def transferring(self) -> bool:
-        return self._transfer is not None
+        return self._activity()[2]
 
     def traffic(self) -> tuple[int, int]:
         """Messages and bytes sent."""
-        parts = (self._opening, self._channel)
-        return sum(part.messages for part in parts), sum(part.sent_bytes for part in parts)
+        counts = [part.traffic() for part in (self._mpi_opening, self._mpi, self._memory) if part]
+        return sum(count[0] for count in counts), sum(count[1] for count in counts)
 
     def abandon(self, error: BaseException) -> None:
         if not self.watch.refusal:
@@ -68,35 +87,62 @@ class Link:
             self.watch.abandon(error)
 
     def close(self, reason: str, in_use: bool = False) -> None:
-        """`in_use` means that another thread is inside a call, and still needs the requests."""
+        """`in_use` means that another thread is inside a call, and still needs the buffers."""
         if leaving.open_rings.pop(self.watch, None):
             if not in_use:
-                self._opening.close()
-                self._channel.close()
+                self._mpi_opening.close()
+                self._mpi.close()
+            if self._memory and not in_use:
+                self._memory.unmap()
             self.watch.leave(reason)
             leaving.closed_rings.append(self.watch)
             leaving.free_closed_rings()
 
+    def _choose(self, meeting: Meeting, settings: Settings, waiter: Waiter) -> SharedMemory | None:
+        if settings.link == "mpi":
+            return None
+        local_ranks, hosts = self.topology.local_ranks, self.topology.hosts
+        sizes = sizes_for(meeting.ranks, settings.segment_bytes, hosts == 1)
+
+        def attach(file: int) -> SharedMemory:
+            layout = (local_ranks.index(meeting.rank), len(local_ranks), *sizes)
+            spins, alert_seconds = waiter.memory_spins, waiter.alert_seconds
+            return native.SharedMemory(file, *layout, spins, alert_seconds, waiter.idle)
+
+        memory: SharedMemory | RingError = RingError("no two ranks are on one host")
+        if hosts == 1 or hosts < meeting.ranks:
+            memory = share_memory(meeting, local_ranks, sizes, attach)
+        if not isinstance(memory, RingError):
+            return memory
+        if settings.link == "shm":
+            meeting.comm.Free()
+            raise RingError(f"link (RINGCOLL_LINK) is shm, but {memory}", memory.ranks)
+        self.why_no_shm = memory
+        return None
+
     def _activity(self) -> tuple[int, str, bool]:
-        return self._opening.count, self._label, self.transferring
+        number, label, transferring = self._opening.activity()
+        return number, label, transferring or self._transfer is not None
 
     def _walk(self, schedule: Schedule, work: Work) -> None:
-        channel = self._channel
-        channel.expect(stage.source for _, stage, _ in schedule.moves() if stage.source != NOBODY)
+        mpi, nearby = self._mpi, self._nearby
+        sources = (stage.source for _, stage, _ in schedule.moves())
+        mpi.expect(source for source in sources if source != NOBODY and source not in nearby)
         for index, (_, source, target, flags), segment in schedule.moves():
-            received = None if source == NOBODY else channel.receive(source)
-            # What lies in one piece in the input or the output is sent from there.
-            in_callers_memory = target != NOBODY and (source == NOBODY or flags & KEEP)
-            memory = work.unpacked(index, segment) if in_callers_memory else None
+            inbound, outbound = nearby.get(source) or mpi, nearby.get(target) or mpi
+            received = None if source == NOBODY else inbound.receive(source)
+            # MPI can send straight from the input or the output, if it lies there in one piece.
+            direct = target != NOBODY and outbound is mpi and (source == NOBODY or flags & KEEP)
+            memory = work.unpacked(index, segment) if direct else None
             if target == NOBODY:
                 work.apply(index, segment, received, None)
             elif memory is None:
-                outgoing = channel.reserve()
-                channel.send(target, outgoing, work.apply(index, segment, received, outgoing))
+                outgoing = outbound.reserve()
+                outbound.send(target, outgoing, work.apply(index, segment, received, outgoing))
             else:
                 if flags & KEEP:
                     work.apply(index, segment, received, None)
-                channel.send_unpacked(target, memory)
+                mpi.send_unpacked(target, memory)
             if received is not None:
-                channel.release()
-        channel.flush()
+                inbound.release(source)
+        mpi.flush()

@@ -36,7 +36,7 @@ class MpiChannel:
         self._sources: Iterator[int] = iter(())
         self._receives: deque[tuple[MPI.Request, memoryview]] = deque()
         self._sends: deque[tuple[MPI.Request, int, memoryview | None]] = deque()
-        self.messages = self.sent_bytes = 0
+        self._messages = self._sent_bytes = 0
 
     def expect(self, sources: Iterator[int]) -> None:
         """Name the sender of each segment to come, so that receives can be posted early."""
@@ -48,7 +48,7 @@ class MpiChannel:
         self._wait(request, source)
         return buffer
 
-    def release(self) -> None:
+    def release(self, source: int) -> None:
         """The segment that `receive` returned is no longer needed."""
         self._spare.append(self._receives.popleft()[1])
         self._post(1)
@@ -64,6 +64,14 @@ class MpiChannel:
         self._retire(_MOST_SENDS - 1)
         self._start(target, memory, None)
 
+    def progress(self) -> None:
+        """MPI moves nothing unless it is called."""
+        for entry in (*self._sends, *self._receives):
+            entry[0].Test()
+
+    def traffic(self) -> tuple[int, int]:
+        return self._messages, self._sent_bytes
+
     def flush(self) -> None:
         self._retire(0)
 
@@ -76,8 +84,8 @@ class MpiChannel:
 
     def _start(self, target: int, memory: memoryview, buffer: memoryview | None) -> None:
         self._sends.append((self._comm.Isend(memory, target, Tag.SEGMENT), target, buffer))
-        self.messages += 1
-        self.sent_bytes += len(memory)
+        self._messages += 1
+        self._sent_bytes += len(memory)
 
     def _post(self, count: int) -> None:
         for source in islice(self._sources, count):

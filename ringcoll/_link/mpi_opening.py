@@ -13,10 +13,6 @@ from ringcoll._link.waiting import Waiter
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-# Every rank receives every payload, so the limit is on their total. On two ranks the ring's
-# extra messages cost less than the extra copying from about 32 KiB each.
-_ALL_PAYLOADS_BYTES = 64 << 10
-_LEAST_RIDE_BYTES = 64
 _MOST_CACHED_SIZES = 32
 
 
@@ -41,22 +37,24 @@ class MpiOpening:
     step either all ranks know that they agree, or all know that they do not.
     """
 
-    def __init__(self, comm: MPI.Intracomm, waiter: Waiter) -> None:
+    def __init__(self, comm: MPI.Intracomm, waiter: Waiter, ride_bytes: int) -> None:
         self._comm = comm
         self._wait = waiter.wait
         self._rank, self._ranks = comm.Get_rank(), comm.Get_size()
-        self.ride_bytes = max(_ALL_PAYLOADS_BYTES // self._ranks, _LEAST_RIDE_BYTES)
-        self._blocks = np.zeros(self._ranks * _stride(self.ride_bytes), np.uint8).data
+        self._room = _stride(ride_bytes)
+        self._blocks = np.zeros(self._ranks * self._room, np.uint8).data
         self._digest = self._blocks[:DIGEST_BYTES]
         self._payloads = self._blocks[DIGEST_BYTES:]
         self._rounds: dict[int, _Round] = {}
         self._steps = (self._ranks - 1).bit_length()
-        self.count = self.sent_bytes = 0
+        self._count = self._sent_bytes = 0
+        self._label = ""
 
-    def open(self, digest: bytes, payload_bytes: int, work: Work | None) -> bool:
+    def open(self, digest: bytes, label: str, payload_bytes: int, work: Work | None) -> bool:
         """Whether all digests are equal. If so, `work` is folded from the payloads."""
         steps, stride, sent_bytes = self._rounds.get(payload_bytes) or self._add(payload_bytes)
-        self.count += 1
+        self._count += 1
+        self._label = label
         self._digest[:] = digest
         if work:
             work.pack(self._payloads)
@@ -69,16 +67,18 @@ class MpiOpening:
                 self._wait(receive, source)
             if arriving_digest.tobytes() != digest:
                 self._digest[:] = digest = DISSENT
-        self.sent_bytes += sent_bytes
+        self._sent_bytes += sent_bytes
         if digest is DISSENT:
             return False
         if work:
             work.fold(self._payloads, stride, self._rank)
         return True
 
-    @property
-    def messages(self) -> int:
-        return self.count * self._steps
+    def activity(self) -> tuple[int, str, bool]:
+        return self._count, self._label, False
+
+    def traffic(self) -> tuple[int, int]:
+        return self._count * self._steps, self._sent_bytes
 
     def close(self) -> None:
         """MPICH complains at exit about persistent requests that were not freed."""
@@ -99,7 +99,7 @@ class MpiOpening:
             source = (self._rank + distance) % self._ranks
             target = (self._rank - distance) % self._ranks
             # A rank that disagrees may send the largest payload, so there is room for that.
-            room = self._blocks[distance * stride :][: blocks * _stride(self.ride_bytes)]
+            room = self._blocks[distance * stride :][: blocks * self._room]
             receive = comm.Recv_init(room, source, Tag.OPENING)
             send = comm.Send_init(self._blocks[: blocks * stride], target, Tag.OPENING)
             steps.append(_Step(receive, send, source, target, room[:DIGEST_BYTES]))

@@ -12,6 +12,7 @@ from ringcoll._link.meeting import Meeting
 
 class Topology(NamedTuple):
     order: tuple[int, ...]  # each host's ranks are neighbours, so the ring enters it once
+    hosts: int
     local_ranks: list[int]  # those on this rank's host, as MPI sees it
     sharers: int  # how many ranks run on this machine
     cores: float  # that they have between them
@@ -45,6 +46,7 @@ def survey_hosts(meeting: Meeting) -> Topology:
     cpus = [place.cpus for place in places if place.machine == here.machine]
     return Topology(
         tuple(sorted(range(meeting.ranks), key=keys.__getitem__)),
+        len({place.leader for place in places}),
         [rank for rank, place in enumerate(places) if place.leader == here.leader],
         len(cpus),
         min(len(set().union(*cpus)), quota_cores()),

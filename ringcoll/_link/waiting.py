@@ -1,23 +1,23 @@
 """The one place that waits: spinning, yielding, sleeping, warnings and deadlines."""
 
-from __future__ import annotations
-
 import os
 import time
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from ringcoll._caller import call_site
 from ringcoll._errors import RingTimeoutError, log, name_ranks
 from ringcoll._settings import Settings
 
-if TYPE_CHECKING:
-    from mpi4py import MPI
-
 # A rank with a core to itself stays awake through the usual skew between training steps.
 _ALERT_SECONDS, _ALERT_SECONDS_IF_CROWDED = 0.02, 0.0005
-_SPINS = 50
+# About 10 us of looking, at an MPI request and at shared memory, before the first yield.
+_SPINS, _MEMORY_SPINS = 50, 500
 # Sleeping adds at most this share to a wait, and waking this seldom costs about 1% of a core.
 _SLEEP_SHARE, _LONGEST_SLEEP = 1 / 32, 0.005
+
+
+class Request(Protocol):
+    def Test(self) -> bool: ...
 
 
 class Witness(Protocol):
@@ -42,7 +42,7 @@ class Waiter:
     def __init__(self, witness: Witness, settings: Settings, crowded: bool) -> None:
         self._witness = witness
         self._settings = settings
-        self.crowded = crowded
+        self.memory_spins = 0 if crowded else _MEMORY_SPINS
         self._spins = range(1 if crowded else _SPINS)
         self.alert_seconds = _ALERT_SECONDS_IF_CROWDED if crowded else _ALERT_SECONDS
         # Long enough for every waiting rank to wake, answer every other, and be heard.
@@ -50,7 +50,7 @@ class Waiter:
         self._roll_called_at: float | None = None
         self._warned_in_call = -1
 
-    def wait(self, request: MPI.Request, peer: int | None) -> None:
+    def wait(self, request: Request, peer: int | None) -> None:
         for _ in self._spins:
             if request.Test():
                 return

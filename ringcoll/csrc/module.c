@@ -1,5 +1,6 @@
 /* The extension's entry point. _native.pyi has the signatures. */
 #define IMPORTS_NUMPY
+#include "shared.h"
 #include "survey.h"
 
 #include <sys/mman.h>
@@ -29,6 +30,7 @@ static PyMethodDef functions[] = {
     {"use_portable_loops", use_portable_loops, METH_O, NULL},
     {"prefer_huge_pages", prefer_huge_pages, METH_VARARGS, NULL},
     {"admit_torch", admit_torch, METH_VARARGS, NULL},
+    {"share_bytes", share_bytes, METH_VARARGS, NULL},
     {"adasum_dots", adasum_dots, METH_VARARGS, NULL},
     {"adasum_root", adasum_root, METH_VARARGS, NULL},
     {0},
@@ -48,7 +50,8 @@ PyMODINIT_FUNC PyInit__native(void) {
     choose_loops(false);
     PyObject *module = PyModule_Create(&definition);
     if (module && !((program_type = add_type(module, &program_spec)) &&
-                    (work_type = add_type(module, &work_spec)) && add_type(module, &replayer_spec)))
+                    (work_type = add_type(module, &work_spec)) && add_type(module, &replayer_spec) &&
+                    add_type(module, &shared_spec)))
         Py_CLEAR(module);
     return module;
 }

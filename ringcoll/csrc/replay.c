@@ -3,6 +3,7 @@
  * It decides nothing. Whatever it does not recognise goes to the engine in _collectives/engine.py,
  * which gives the same result, or the error, more slowly.
  */
+#include "shared.h"
 #include "survey.h"
 
 /* The fields of Arguments in _collectives/arguments.py. */
@@ -26,7 +27,7 @@ typedef struct Recording {
 
 typedef struct {
     PyObject_HEAD
-    PyObject *perform, *run, *recover, *acquire, *release, *gate_array;
+    PyObject *perform, *run, *recover, *acquire, *release, *gate_array, *shared;
     uint64_t *gate;
     unsigned long long calls;
     Survey inputs, outputs;
@@ -125,10 +126,13 @@ static PyObject *as_tuple(PyObject *const *args) {
     return tuple;
 }
 
-/* 1 if the ranks agreed and the outputs are complete, 0 if they disagreed, -1 on an exception. */
-static int run(Replayer *self, const Recording *recording, PyObject *inputs, PyObject *outputs) {
+static Verdict run(Replayer *self, const Recording *recording, PyObject *inputs, PyObject *outputs) {
+    if (self->shared != Py_None) {
+        Work work = {&recording->program->schedule, self->inputs.starts, self->outputs.starts};
+        return run_job((SharedObject *)self->shared, recording->job, &work, self->gate[RESERVED_FOR]);
+    }
     WorkObject *bound = new_work(recording->program, inputs, outputs);
-    if (!bound) return -1;
+    if (!bound) return GAVE_UP;
     for (Py_ssize_t i = 0; i < self->inputs.count; i++) {
         bound->work.inputs[i] = self->inputs.starts[i];
         bound->work.outputs[i] = self->outputs.starts[i];
@@ -136,7 +140,7 @@ static int run(Replayer *self, const Recording *recording, PyObject *inputs, PyO
     PyObject *agreed = PyObject_CallFunctionObjArgs(self->run, recording->job, bound, NULL);
     Py_DECREF(bound);
     Py_XDECREF(agreed);
-    return agreed ? agreed == Py_True : -1;
+    return !agreed ? GAVE_UP : agreed == Py_True ? AGREED : DISAGREED;
 }
 
 /* Has the engine finish a call in which the ranks disagreed, or an exception was raised. */
@@ -159,7 +163,7 @@ static PyObject *replay(Replayer *self, PyObject *const *args) {
     PyObject *outputs = recording ? outputs_for(self, recording, args) : NULL;
     if (!outputs) return NULL;
     self->calls++;
-    if (run(self, recording, args[INPUT], outputs) == 1) return outputs;
+    if (run(self, recording, args[INPUT], outputs) == AGREED) return outputs;
     PyObject *result = recover(self, args);
     Py_DECREF(outputs);
     return result;
@@ -242,23 +246,23 @@ static PyObject *calls(Replayer *self, PyObject *Py_UNUSED(ignored)) {
 }
 
 static PyObject *replayer_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    PyObject *perform, *run, *recover, *acquire, *release, *gate;
-    if (!PyArg_ParseTuple(args, "OOOOOO!", &perform, &run, &recover, &acquire, &release,
-                          &PyArray_Type, &gate))
+    PyObject *perform, *run, *recover, *acquire, *release, *gate, *shared;
+    if (!PyArg_ParseTuple(args, "OOOOOO!O", &perform, &run, &recover, &acquire, &release,
+                          &PyArray_Type, &gate, &shared))
         return NULL;
     Replayer *self = (Replayer *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->perform = Py_NewRef(perform), self->run = Py_NewRef(run);
     self->recover = Py_NewRef(recover), self->gate_array = Py_NewRef(gate);
     self->acquire = Py_NewRef(acquire), self->release = Py_NewRef(release);
-    self->gate = array_data(gate);
+    self->shared = Py_NewRef(shared), self->gate = array_data(gate);
     return (PyObject *)self;
 }
 
 static void replayer_dealloc(Replayer *self) {
     Py_DECREF(forget(self, NULL));
     PyObject *held[] = {self->perform, self->run,     self->recover,
-                        self->acquire, self->release, self->gate_array};
+                        self->acquire, self->release, self->gate_array, self->shared};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++) Py_DECREF(held[i]);
     free_survey(&self->inputs);
     free_survey(&self->outputs);

@@ -12,7 +12,9 @@ import ringcoll as rc
 SETTINGS = {
     "default": {},
     "tiny-segments": {"segment_bytes": 48},
-    "numpy": {"kernels": "numpy"},
+    "mpi": {"link": "mpi"},
+    "mpi-tiny-segments": {"link": "mpi", "segment_bytes": 48},
+    "numpy": {"kernels": "numpy", "link": "mpi"},
     "numpy-tiny-segments": {"kernels": "numpy", "segment_bytes": 100},
 }
 
