@@ -10,7 +10,7 @@ PIP := "$(BIN)/python" -m pip install --quiet
 export PATH := $(BIN):$(PATH)
 RUN := "$(BIN)/ringcoll" run -n
 
-.PHONY: demo demo-horovod test test-slow lint bench clean
+.PHONY: demo demo-horovod test test-slow lint bench compare sanitize clean
 
 demo: $(VENV)/.installed
 	$(RUN) 2 scripts/worked_examples.py
@@ -35,6 +35,12 @@ lint: $(VENV)/.testable
 
 bench: $(VENV)/.testable
 	$(RUN) 2 scripts/benchmarks/cases.py
+
+compare: $(VENV)/.testable
+	"$(BIN)/python" scripts/benchmarks/compare.py $(ARGS)
+
+sanitize: $(VENV)/.testable
+	scripts/sanitize.sh
 
 clean:
 	rm -rf .venv-* build dist *.egg-info ringcoll/*.so

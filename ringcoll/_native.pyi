@@ -57,8 +57,6 @@ class Replayer:
         perform: Callable[..., Any],
         run: Callable[[Any, AnyWork], bool],
         recover: Callable[[tuple[Any, ...], BaseException | None], Any],
-        acquire: Callable[[bool], bool],
-        release: Callable[[], None],
         gate: Array,
         shared: SharedMemory | None,
         /,

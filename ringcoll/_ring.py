@@ -83,14 +83,17 @@ class _Attachment:
 
 
 world = _Attachment()
+_attachments: dict[object, _Attachment] = {}  # by handle, which is quicker than asking MPI
 _attaching = threading.Lock()
 
 
 @cache
-def _attachment_key() -> int:
-    def detach(comm: MPI.Comm, key: int, attachment: _Attachment) -> None:
-        if attachment.engine:
-            attachment.engine.close()
+def _detaching_key() -> int:
+    """MPI deletes a communicator's attributes when it is freed."""
+
+    def detach(comm: MPI.Comm, key: int, handle: int) -> None:
+        if engine := _attachments.pop(handle).engine:
+            engine.close()
 
     return int(load_mpi().Comm.Create_keyval(delete_fn=detach))
 
@@ -112,16 +115,16 @@ def engine_of(comm: object, collective: str, name: object = None) -> Engine:
     """The call is named in case it is the first, and has to wait for the ring to be made."""
     if isinstance(comm, Ring):
         return comm._engine
-    if comm is None and world.engine:
-        return world.engine
+    attachment = world if comm is None else _attachments.get(getattr(comm, "handle", None))
+    if attachment and attachment.engine:
+        return attachment.engine
     communicator = communicator_of(comm)
-    attachment = world
-    if communicator != load_mpi().COMM_WORLD:
-        with _attaching:
-            attachment = communicator.Get_attr(_attachment_key())  # type: ignore[assignment]
-            if attachment is None:
-                attachment = _Attachment()
-                communicator.Set_attr(_attachment_key(), attachment)
+    with _attaching:
+        attachment = _attachments.get(communicator.handle)
+        if attachment is None:
+            attachment = world if communicator == load_mpi().COMM_WORLD else _Attachment()
+            communicator.Set_attr(_detaching_key(), communicator.handle)
+            _attachments[communicator.handle] = attachment
     return attachment.engine or attachment.connect(communicator, label_of(collective, name))
 
 

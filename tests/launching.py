@@ -8,6 +8,8 @@ from pathlib import Path
 from ringcoll._launch.mpiexec import find_mpiexec
 
 ROOT = Path(__file__).parent.parent
+# Under MPICH: the first half of the ranks on one host, and the rest on another.
+TWO_HOSTS = {"MPIR_CVAR_NUM_CLIQUES": "2", "MPIR_CVAR_CLIQUES_BY_BLOCK": "1"}
 RINGCOLL = (sys.executable, "-m", "ringcoll")
 
 

@@ -11,10 +11,23 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from launching import RINGCOLL, ROOT, mpiexec, output_of, run
+from launching import RINGCOLL, ROOT, TWO_HOSTS, mpiexec, output_of, run
 from soak.faults import processes_marked
 
+from ringcoll._launch.mpiexec import MPICH, find_mpiexec
+
 FAULTY = ROOT / "tests/programs/faulty.py"
+
+
+@pytest.fixture(params=["shm", "mpi", "shm+mpi"])
+def each_link(request, monkeypatch):
+    if request.param != "shm+mpi":
+        monkeypatch.setenv("RINGCOLL_LINK", request.param)
+    elif find_mpiexec().family != MPICH:
+        pytest.skip("only MPICH can pretend that one host is two")
+    else:
+        for name, value in TWO_HOSTS.items():
+            monkeypatch.setenv(name, value)
 
 
 def reports(job):
@@ -39,7 +52,6 @@ def assert_blamed(job, culprit, error, *phrases):
 @pytest.mark.parametrize(
     ("fault", "when", "phrase"),
     [
-        ("raise", "later", "raised KeyError: 'the first error'"),
         ("exit0", "later", "exited"),
         ("return", "later", "exited"),
         ("finalize", "later", "finalized MPI"),
@@ -59,7 +71,6 @@ def test_a_rank_leaves(fault, when, phrase):
     [
         ("first", ["not arrived"]),
         ("later", ["not arrived", "No output has been written"]),
-        ("transfer", ["mid-transfer", "half written"]),
     ],
 )
 def test_a_rank_is_stopped(when, phrases):
@@ -78,7 +89,12 @@ def assert_nothing_left(mark, files_before):
     assert set(Path("/dev/shm").iterdir()) <= files_before
 
 
-def test_a_rank_is_killed():
+def test_failures_on_each_link(each_link):
+    test_a_rank_leaves("raise", "later", "raised KeyError: 'the first error'")
+    test_a_rank_is_stopped("transfer", ["mid-transfer", "half written"])
+
+
+def test_a_rank_is_killed(each_link):
     mark, files = uuid.uuid4().hex, set(Path("/dev/shm").iterdir())
 
     def start(rank):

@@ -26,3 +26,18 @@ def test_a_job_ends_quietly():
 def test_errors_survive_pickling():
     error = pickle.loads(pickle.dumps(rc.PeerError("gone", [2, 1])))
     assert (type(error), str(error), error.ranks) == (rc.PeerError, "gone", [1, 2])
+
+
+def test_without_the_extension_on_one_rank():
+    code = """
+import os, sys
+if "1" in (os.environ.get("PMI_RANK"), os.environ.get("OMPI_COMM_WORLD_RANK")):
+    sys.modules["ringcoll._native"] = None
+import ringcoll as rc
+assert rc.Ring().stats.link == "mpi" and rc.allreduce([1.5] * 99999)[-1] == 3
+try:
+    rc.Ring(link="shm")
+except rc.RingError as error:
+    print(error)
+"""
+    assert output_of(mpiexec(2, "-c", code)).count("on rank 1, the C extension is not") == 2

@@ -3,7 +3,9 @@
 import re
 
 import pytest
-from launching import ROOT, mpiexec, output_of
+from launching import ROOT, TWO_HOSTS, mpiexec, output_of
+
+from ringcoll._launch.mpiexec import MPICH, find_mpiexec
 
 
 def run_on_ranks(ranks, *options, **variables):
@@ -26,6 +28,12 @@ def run_on_ranks(ranks, *options, **variables):
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 7])
 def test_on_ranks(ranks):
     run_on_ranks(ranks, ROOT / "tests/ranks")
+
+
+def test_on_a_ring_that_mixes_links():
+    if find_mpiexec().family != MPICH:
+        pytest.skip("only MPICH can pretend that one host is two")
+    run_on_ranks(4, ROOT / "tests/ranks", "-k", "not (mpi- or horovod or torch)", **TWO_HOSTS)
 
 
 @pytest.mark.slow

@@ -1,11 +1,12 @@
-"""Times rivals in turn, so that a noisy machine treats them alike."""
+"""Times rivals in turn, so that a noisy machine treats them alike.
+
+The comparison with Horovod loads this file by itself, on Python 3.9.
+"""
 
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
-
-from ringcoll._link.library import load_mpi
 
 _MOST_CALLS_PER_SAMPLE = 5000
 
@@ -31,9 +32,10 @@ def race(
 
 
 def _sample(rival: Callable[[], Any], calls: int) -> float:
-    mpi = load_mpi()
-    mpi.COMM_WORLD.Barrier()
+    from mpi4py import MPI
+
+    MPI.COMM_WORLD.Barrier()
     start = time.perf_counter()
     for _ in range(calls):
         rival()
-    return float(mpi.COMM_WORLD.allreduce((time.perf_counter() - start) / calls, mpi.MAX))
+    return float(MPI.COMM_WORLD.allreduce((time.perf_counter() - start) / calls, MPI.MAX))

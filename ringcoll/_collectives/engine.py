@@ -62,13 +62,7 @@ class Engine:
         self.call = self._perform
         if use_native:
             self._replayer = native.Replayer(
-                self._perform,
-                link.run,
-                self._recover,
-                turns.lock.acquire,
-                turns.lock.release,
-                turns.gate,
-                link.shortcut,
+                self._perform, link.run, self._recover, turns.gate, link.shortcut
             )
             self.call = self._replayer.call
         seat = Seat(self.rank, link.topology.order, link.segment_bytes, link.ride_bytes)
@@ -127,14 +121,14 @@ class Engine:
         self._replayer, self.call = None, self._perform
 
     def _perform(self, *fields: Any) -> Any:
-        arguments = Arguments(*fields)
-        x, out = arguments.x, arguments.out
-        # Dicts and scalars come back as lists and arrays, which the replayer knows.
-        if isinstance(x, Mapping) and is_grouped(arguments.collective):
-            return self._perform_dict(arguments)
-        if type(x) in PYTHON_SCALARS and out is None and not is_grouped(arguments.collective):
+        x, out, collective = fields[:3]
+        # Scalars and dicts come back as arrays and lists, which the replayer knows.
+        if type(x) in PYTHON_SCALARS and out is None and not is_grouped(collective):
             result = self.call(np.array(x), *fields[1:])
             return result if result.ndim else result.item()
+        arguments = Arguments(*fields)
+        if isinstance(x, Mapping) and is_grouped(collective):
+            return self._perform_dict(arguments)
         with self._turns:
             self._calls += 1
             return self._settle(arguments, disputed=False)

@@ -1,6 +1,7 @@
 """One call at a time on a ring, in the order in which the calls were made."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
@@ -11,18 +12,19 @@ import numpy as np
 from ringcoll._caller import call_site, deferred_site
 from ringcoll._errors import RingError
 
-_BUSY, _RESERVED_FOR = 0, 1
+# The words of the gate. Each is a thread's identity, or 0.
+_REPLAYING, _LOCKED, _RESERVED_FOR = range(3)
 
 
 class Turns:
     """While calls wait in the background, the ring is reserved for the thread that runs them.
 
-    csrc/replay.c takes its turns through the same `lock` and `gate`.
+    csrc/replay.c takes its turns through `gate` alone, and only when nobody holds the lock.
     """
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.gate = np.zeros(2, np.uint64)
+        self._lock = threading.Lock()
+        self.gate = np.zeros(3, np.uint64)
         self._words = self.gate.data
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any], str] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -31,22 +33,28 @@ class Turns:
 
     @property
     def busy(self) -> bool:
-        return bool(self._words[_BUSY])
+        return bool(self._words[_REPLAYING] or self._words[_LOCKED])
 
     def __enter__(self) -> None:
-        if self._words[_RESERVED_FOR]:
-            self.drain()
-        self.lock.acquire()
-        if self._words[_BUSY]:
-            self.lock.release()
+        words, thread = self._words, threading.get_ident()
+        if thread in (words[_REPLAYING], words[_LOCKED]):
             raise RingError(
                 "this thread is already inside a call on this ring (is this a signal handler?)"
             )
-        self._words[_BUSY] = 1
+        if words[_RESERVED_FOR]:
+            self.drain()
+        self._lock.acquire()
+        try:
+            words[_LOCKED] = thread
+            while words[_REPLAYING]:
+                time.sleep(0.001)
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __exit__(self, *exception: object) -> None:
-        self._words[_BUSY] = 0
-        self.lock.release()
+        self._words[_LOCKED] = 0
+        self._lock.release()
 
     def submit(self, task: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()

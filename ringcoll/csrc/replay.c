@@ -11,7 +11,7 @@ enum { INPUT, OUTPUT, FIRST_OPTION, ARGUMENT_COUNT = 10 };
 enum { OPTION_COUNT = ARGUMENT_COUNT - FIRST_OPTION };
 
 /* The words of Turns.gate in _collectives/turns.py. */
-enum { BUSY, RESERVED_FOR };
+enum { REPLAYING, LOCKED, RESERVED_FOR };
 
 enum { BUCKETS = 1024 };
 
@@ -27,7 +27,7 @@ typedef struct Recording {
 
 typedef struct {
     PyObject_HEAD
-    PyObject *perform, *run, *recover, *acquire, *release, *gate_array, *shared;
+    PyObject *perform, *run, *recover, *gate_array, *shared;
     uint64_t *gate;
     unsigned long long calls;
     Survey inputs, outputs;
@@ -169,29 +169,20 @@ static PyObject *replay(Replayer *self, PyObject *const *args) {
     return result;
 }
 
+/* The GIL makes looking and taking one step. A lock would cost a third of a small call. */
 static bool take_turn(Replayer *self) {
-    uint64_t reserved = self->gate[RESERVED_FOR];
-    if (self->gate[BUSY] || (reserved && reserved != PyThread_get_thread_ident())) return false;
-    PyObject *taken = PyObject_CallFunctionObjArgs(self->acquire, Py_False, NULL);
-    if (!taken) PyErr_Clear();
-    Py_XDECREF(taken);
-    if (taken == Py_True) self->gate[BUSY] = 1;
-    return taken == Py_True;
-}
-
-static void end_turn(Replayer *self, bool failed) {
-    PyObject *type = NULL, *error, *traceback;
-    if (failed) PyErr_Fetch(&type, &error, &traceback);
-    self->gate[BUSY] = 0;
-    Py_XDECREF(PyObject_CallNoArgs(self->release));
-    if (type) PyErr_Restore(type, error, traceback);
+    uint64_t *gate = self->gate, thread = PyThread_get_thread_ident();
+    if (gate[REPLAYING] || gate[LOCKED] || (gate[RESERVED_FOR] && gate[RESERVED_FOR] != thread))
+        return false;
+    gate[REPLAYING] = thread;
+    return true;
 }
 
 static PyObject *call(Replayer *self, PyObject *const *args, Py_ssize_t given) {
     if (!has_arguments(given, ARGUMENT_COUNT)) return NULL;
     if (take_turn(self)) {
         PyObject *result = replay(self, args);
-        end_turn(self, !result);
+        self->gate[REPLAYING] = 0;
         if (result || PyErr_Occurred()) return result;
     }
     PyObject *arguments = as_tuple(args);
@@ -246,23 +237,20 @@ static PyObject *calls(Replayer *self, PyObject *Py_UNUSED(ignored)) {
 }
 
 static PyObject *replayer_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    PyObject *perform, *run, *recover, *acquire, *release, *gate, *shared;
-    if (!PyArg_ParseTuple(args, "OOOOOO!O", &perform, &run, &recover, &acquire, &release,
-                          &PyArray_Type, &gate, &shared))
+    PyObject *perform, *run, *recover, *gate, *shared;
+    if (!PyArg_ParseTuple(args, "OOOO!O", &perform, &run, &recover, &PyArray_Type, &gate, &shared))
         return NULL;
     Replayer *self = (Replayer *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->perform = Py_NewRef(perform), self->run = Py_NewRef(run);
     self->recover = Py_NewRef(recover), self->gate_array = Py_NewRef(gate);
-    self->acquire = Py_NewRef(acquire), self->release = Py_NewRef(release);
     self->shared = Py_NewRef(shared), self->gate = array_data(gate);
     return (PyObject *)self;
 }
 
 static void replayer_dealloc(Replayer *self) {
     Py_DECREF(forget(self, NULL));
-    PyObject *held[] = {self->perform, self->run,     self->recover,
-                        self->acquire, self->release, self->gate_array, self->shared};
+    PyObject *held[] = {self->perform, self->run, self->recover, self->gate_array, self->shared};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++) Py_DECREF(held[i]);
     free_survey(&self->inputs);
     free_survey(&self->outputs);

@@ -117,7 +117,8 @@ static PyObject *traffic(SharedObject *self, PyObject *Py_UNUSED(ignored)) {
 
 static PyObject *unmap(SharedObject *self, PyObject *Py_UNUSED(ignored)) {
     if (self->host.memory) munmap(self->host.memory, self->host.ranks * self->host.share_bytes);
-    self->host.memory = NULL;
+    free(self->host.scratch);
+    self->host.memory = self->host.scratch = NULL;
     Py_CLEAR(self->idle);
     Py_RETURN_NONE;
 }
@@ -145,10 +146,11 @@ static PyObject *shared_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     Host *host = &self->host;
     *host = (Host){.rank = rank, .ranks = ranks, .peers = PyMem_Calloc(ranks, sizeof(Peer))};
     lay_out(host, ride_bytes, segment_bytes);
+    host->scratch = aligned_alloc(LINE_BYTES, host->slot_stride);
     /* Python's mmap would hold a file descriptor for as long as the ring lives. */
-    void *memory = host->peers ? mmap(NULL, ranks * host->share_bytes, PROT_READ | PROT_WRITE,
-                                      MAP_SHARED, file, 0)
-                               : MAP_FAILED;
+    void *memory = MAP_FAILED;
+    if (host->peers && host->scratch)
+        memory = mmap(NULL, ranks * host->share_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (memory == MAP_FAILED) {
         PyErr_SetFromErrno(PyExc_OSError);
         Py_DECREF(self);

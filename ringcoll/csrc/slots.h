@@ -40,6 +40,7 @@ typedef struct {
     int64_t mailbox_stride, slot_stride, share_bytes;
     int64_t rank, ranks; /* on this host */
     Peer *peers;
+    char *scratch; /* private, one segment long */
     uint64_t calls, messages, sent_bytes;
     unsigned next_slot;
     bool transferring;

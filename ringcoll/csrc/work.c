@@ -37,6 +37,10 @@ static inline void combine(const Schedule *schedule, int64_t tensor, int64_t fla
     loops->combine[type][op][form](result, partial, own, scalars, (int)schedule->rank_count);
 }
 
+bool work_streams(const Work *work) {
+    return work->schedule->output_bytes >= STREAM_FROM_BYTES;
+}
+
 void work_pack(const Work *work, char *payload) {
     for (int64_t i = 0; i < work->schedule->tensor_count; i++) {
         const Packing *packing = work->schedule->packings + i;
@@ -180,7 +184,7 @@ int64_t work_apply(const Work *work, const Stage *stage, int64_t segment, const 
     const Schedule *schedule = work->schedule;
     int64_t flags = stage->flags, taken = 0, filled = 0;
     bool sent_from_output = received && !outgoing && stage->target != NOBODY;
-    bool large = flags & KEEP && schedule->output_bytes >= STREAM_FROM_BYTES && !sent_from_output;
+    bool large = flags & KEEP && work_streams(work) && !sent_from_output;
     for (Runs run = runs_of(work, stage, segment); next_run(&run);) {
         const Packing *packing = schedule->packings + run.tensor;
         int64_t widening = packing->fused_itemsize == packing->itemsize ? 1 : 2;

@@ -44,6 +44,8 @@ typedef struct {
 } Work;
 
 int64_t count_output_bytes(const Schedule *schedule);
+/* Whether the outputs are large, and so are written past the cache. */
+bool work_streams(const Work *work);
 void work_pack(const Work *work, char *payload);
 void work_fold(const Work *work, const char *payloads, int64_t stride, int64_t first_rank);
 int64_t work_apply(const Work *work, const Stage *stage, int64_t segment, const char *received,

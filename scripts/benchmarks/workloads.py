@@ -1,4 +1,10 @@
-"""Tensor shapes that several benchmarks use."""
+"""What several benchmarks share. It also runs in Horovod's environment, without ringcoll."""
+
+import json
+import runpy
+from pathlib import Path
+
+_race = runpy.run_path(str(Path(__file__).parents[2] / "ringcoll/_bench/timing.py"))["race"]
 
 
 def resnet50_shapes():
@@ -19,3 +25,12 @@ def resnet50_shapes():
                 convolution(4 * width, channels, 1)
             channels = 4 * width
     return [*shapes, (1000, 2048), (1000,)]
+
+
+def race_and_report(title, rivals, samples=9):
+    """Time the rivals in turn. Rank 0 prints a line of JSON for compare.py."""
+    from mpi4py import MPI
+
+    seconds = _race(rivals, samples)
+    if MPI.COMM_WORLD.rank == 0:
+        print(json.dumps({"title": title, "seconds": seconds}), flush=True)

@@ -27,6 +27,8 @@ ERRORS = {
     "stop": "RingTimeoutError",
     "kill": None,
 }
+# Under MPICH the last is a ring that mixes the links.
+LINKS = ["RINGCOLL_LINK=shm", "RINGCOLL_LINK=mpi", "MPIR_CVAR_NUM_CLIQUES=2"]
 LIMIT_SECONDS = 60
 
 
@@ -68,7 +70,8 @@ def inject(seed):
     draw = random.Random(seed)
     fault, ranks = list(ERRORS)[seed % len(ERRORS)], draw.choice([3, 4])
     culprit = draw.randrange(ranks)
-    command = [sys.executable, "-m", "ringcoll", "run", "-n", ranks, WORKER, seed, fault, culprit]
+    command = [sys.executable, "-m", "ringcoll", "run", "-n", ranks, "-x", draw.choice(LINKS)]
+    command += [WORKER, seed, fault, culprit]
     status, output, problems = run_job(list(map(str, command)), 2 if fault == "stop" else 30)
     if (status == 0) != (fault == "mismatch"):
         problems.append(f"status {status}")

@@ -40,8 +40,8 @@ def fail_once_written(x):
     fail()
 
 
-x = np.ones(8_000_000 if when == "transfer" else 3, np.float32)
-comm = None if when == "first" else rc.Ring(segment_bytes=256)
+x = np.ones(16_000_000 if when == "transfer" else 3, np.float32)
+comm = None if when == "first" else rc.Ring(segment_bytes=128)
 if rank == culprit and when != "transfer":
     fail()
 else:

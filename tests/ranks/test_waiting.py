@@ -16,10 +16,11 @@ world = MPI.COMM_WORLD
 LATE = [[0], [1], [3], [1, 2]]
 
 
-@pytest.fixture(autouse=True)
-def on_four_ranks(needs):
+@pytest.fixture(autouse=True, params=["auto", "mpi"])
+def on_four_ranks_and_each_link(needs, request, monkeypatch):
     needs(4, 4)
     rc.barrier()
+    monkeypatch.setenv("RINGCOLL_LINK", request.param)
 
 
 def wait_for_word(sender):
@@ -100,11 +101,11 @@ def test_freeing_a_communicator_that_others_still_use(rank):
 
 
 def test_waiting_ranks_leave_their_cores_idle(rank):
-    readings = []
+    ring, readings = rc.Ring(), []
     for delay in (1, 2):
         threading.Timer(delay, lambda: readings.append(time.process_time())).start()
     time.sleep(2.2 if rank == 0 else 0)
-    rc.barrier()
+    rc.barrier(ring)
     assert readings[1] - readings[0] < 0.05
 
 
@@ -117,6 +118,6 @@ def test_threads_on_separate_rings(rank):
 
 
 def test_threads_on_one_ring_take_turns():
-    with ThreadPoolExecutor(3) as pool:
-        totals = pool.map(lambda _: rc.allreduce(np.ones(70_000)).sum(), range(60))
+    with rc.Ring() as ring, ThreadPoolExecutor(3) as pool:
+        totals = pool.map(lambda _: rc.allreduce(np.ones(70_000), comm=ring).sum(), range(60))
         assert set(totals) == {280_000}

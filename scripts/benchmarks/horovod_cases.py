@@ -1,0 +1,46 @@
+"""The same script for real Horovod and for ringcoll. compare.py runs it on each in turn."""
+
+import horovod.torch as hvd
+import torch
+from mpi4py import MPI  # noqa: F401  (so that MPI is started once, for both)
+from torch import nn
+from workloads import race_and_report, resnet50_shapes
+
+hvd.init()
+
+
+def allreduce(title, shapes, dtype=torch.float32):
+    xs = [torch.full(shape, hvd.rank() + 1.0, dtype=dtype) for shape in shapes]
+
+    def call():
+        return (
+            hvd.grouped_allreduce(xs, name=title) if xs[1:] else [hvd.allreduce(xs[0], name=title)]
+        )
+
+    assert all((mean == (hvd.size() + 1) / 2).all() for mean in call())
+    race_and_report(title, {"time": call})
+
+
+def training_step(distribute):
+    torch.manual_seed(0)
+    model = nn.Sequential(*(layer for _ in range(16) for layer in (nn.Linear(512, 512), nn.Tanh())))
+    optimizer, batch = torch.optim.SGD(model.parameters(), 0.01), torch.randn(32, 512)
+    if distribute:
+        optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
+
+    def step():
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    return step
+
+
+allreduce("blocking allreduce, 16 B", [(4,)])
+allreduce("blocking allreduce, 1 KiB", [(256,)])
+allreduce("64 MiB float32", [(16 << 20,)])
+allreduce("64 MiB float16", [(32 << 20,)], torch.float16)
+allreduce("ResNet-50's gradients, grouped", resnet50_shapes())
+allreduce("1,000 tensors of 1 KiB, grouped", [(256,)] * 1000)
+steps = {"time": training_step(True), "less": training_step(False)}
+race_and_report("a training step, less the same step alone", steps, 41)
