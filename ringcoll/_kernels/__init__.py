@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from ringcoll._elements import Array, Element
-from ringcoll._kernels.extension import OP_CODES, TYPE_CODES, native
+from ringcoll._kernels.extension import COPY, OP_CODES, TYPE_CODES, native
 from ringcoll._kernels.numpy_work import NumpyProgram
 from ringcoll._ops import Op, Product
 from ringcoll._schedule import WINDOW, Schedule
@@ -54,7 +54,7 @@ def compile_program(
         schedule.segment_bytes,
         schedule.payload_bytes,
         WINDOW,
-        OP_CODES.get(op, 0) if op else 0,
+        OP_CODES.get(op, COPY) if op else COPY,
     )
 
 

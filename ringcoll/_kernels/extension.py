@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ringcoll._ops import Average, Max, Min, Product, Sum
 
-__all__ = ["OP_CODES", "TYPE_CODES", "native"]
+__all__ = ["COPY", "OP_CODES", "TYPE_CODES", "native"]
 
 if TYPE_CHECKING:
     from ringcoll import _native as native
@@ -21,4 +21,5 @@ _TYPES = (
 )
 TYPE_CODES = {name: code for code, name in enumerate(_TYPES)}
 TYPE_CODES |= {"complex64": TYPE_CODES["float32"], "complex128": TYPE_CODES["float64"]}
+COPY = -1
 OP_CODES = {op: code for code, op in enumerate((Sum, Average, Min, Max, Product))}

@@ -66,8 +66,10 @@ class MpiChannel:
 
     def progress(self) -> None:
         """MPI moves nothing unless it is called."""
-        for entry in (*self._sends, *self._receives):
-            entry[0].Test()
+        for request, _, _ in self._sends:
+            request.Test()
+        for request, _ in self._receives:
+            request.Test()
 
     def traffic(self) -> tuple[int, int]:
         return self._messages, self._sent_bytes

@@ -7,10 +7,13 @@
 
 /* _kernels/extension.py lists these in the same order. */
 enum { BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, TYPE_COUNT };
-enum { SUM, AVERAGE, MINIMUM, MAXIMUM, PRODUCT, OP_COUNT };
+enum { COPY = -1, SUM, AVERAGE, MINIMUM, MAXIMUM, PRODUCT, OP_COUNT };
 
 /* Which side of a half-precision loop is float32. */
 enum { PARTIAL_IS_WIDE = 1, RESULT_IS_WIDE = 2, FORM_COUNT = 4 };
+
+/* An output this large would only push the segments out of the cache. */
+enum { STREAM_FROM_BYTES = 16 << 20 };
 
 enum { DOT_LANES = 16 };
 

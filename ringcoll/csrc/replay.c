@@ -22,6 +22,7 @@ typedef struct Recording {
     PyObject *job, *makers;
     ProgramObject *program;
     Py_ssize_t input_words, output_words;
+    char **separate; /* the inputs' and outputs' addresses when they were last found separate */
     int64_t signatures[]; /* the inputs', then the outputs' */
 } Recording;
 
@@ -106,6 +107,18 @@ static PyObject *allocate(const Recording *recording, PyObject *inputs) {
     return outputs;
 }
 
+/* Sorting a large group's addresses would take longer than reducing it, and they seldom change. */
+static bool still_separate(const Survey *inputs, const Survey *outputs, char **known) {
+    size_t bytes = inputs->count * sizeof(char *);
+    if (inputs->count < 2) return outputs_are_separate(inputs, outputs);
+    if (!memcmp(known, inputs->starts, bytes) && !memcmp(known + inputs->count, outputs->starts, bytes))
+        return true;
+    if (!outputs_are_separate(inputs, outputs)) return false;
+    memcpy(known, inputs->starts, bytes);
+    memcpy(known + inputs->count, outputs->starts, bytes);
+    return true;
+}
+
 /* The outputs, surveyed; or null, with no exception set, if the engine must look at the call. */
 static PyObject *outputs_for(Replayer *self, const Recording *recording, PyObject *const *args) {
     bool fresh = args[OUTPUT] == Py_None;
@@ -113,7 +126,7 @@ static PyObject *outputs_for(Replayer *self, const Recording *recording, PyObjec
     if (outputs && survey(&self->outputs, outputs, true) &&
         has_signature(&self->outputs, recording->signatures + recording->input_words,
                       recording->output_words) &&
-        (fresh || outputs_are_separate(&self->inputs, &self->outputs)))
+        (fresh || still_separate(&self->inputs, &self->outputs, recording->separate)))
         return outputs;
     PyErr_Clear();
     Py_XDECREF(outputs);
@@ -204,14 +217,16 @@ static PyObject *record(Replayer *self, PyObject *given) {
     const Survey *inputs = &self->inputs, *outputs = &self->outputs;
     uint64_t hash = hash_call(args, inputs);
     if (find(self, args, hash)) return PyLong_FromLong(0);
-    size_t bytes = sizeof(Recording) + (inputs->words + outputs->words) * sizeof(int64_t);
-    Recording *recording = PyMem_Malloc(bytes);
+    size_t words = inputs->words + outputs->words;
+    size_t bytes = sizeof(Recording) + words * sizeof(int64_t) + 2 * inputs->count * sizeof(char *);
+    Recording *recording = PyMem_Calloc(1, bytes);
     if (!recording) return PyErr_NoMemory();
     *recording = (Recording){
         .next = *bucket(self, hash), .hash = hash,
         .job = Py_NewRef(job), .makers = Py_NewRef(makers),
         .program = (ProgramObject *)Py_NewRef(program),
         .input_words = inputs->words, .output_words = outputs->words,
+        .separate = (char **)(recording->signatures + words),
     };
     for (int i = 0; i < OPTION_COUNT; i++) recording->options[i] = Py_NewRef(args[FIRST_OPTION + i]);
     memcpy(recording->signatures, inputs->signature, inputs->words * sizeof(int64_t));

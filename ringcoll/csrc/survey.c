@@ -141,10 +141,9 @@ bool outputs_are_separate(const Survey *inputs, const Survey *outputs) {
         if (inputs->sizes[i] && (from != to || inputs->sizes[i] != outputs->sizes[i]))
             spans[count++] = (Span){from, from + inputs->sizes[i], false};
     }
-    bool separate = true;
-    if (spans == pair) {
+    if (spans == pair)
         return count < 2 || pair[0].end <= pair[1].start || pair[1].end <= pair[0].start;
-    }
+    bool separate = true;
     qsort(spans, count, sizeof(Span), by_start);
     uintptr_t written_until = 0, used_until = 0;
     for (Span *span = spans; separate && span < spans + count; span++) {

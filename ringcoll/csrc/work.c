@@ -5,9 +5,6 @@
 /* A value that goes to two places is made a block at a time, and copied on from the L1 cache. */
 enum { BLOCK_BYTES = 8192 };
 
-/* An output this large would only push the segments out of the cache. */
-enum { STREAM_FROM_BYTES = 16 << 20 };
-
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static inline const Region *chunk_regions(const Schedule *schedule, int64_t chunk) {
@@ -154,8 +151,9 @@ static inline bool next_run(Runs *runs) {
 }
 
 static inline void keep(char *output, const char *value, int64_t bytes, bool streaming) {
+    if (output == value) return;
     if (streaming) loops->stream(output, value, bytes);
-    else if (output != value) memcpy(output, value, bytes);
+    else memcpy(output, value, bytes);
 }
 
 /* A run that is kept, and so is narrow. `input`, `received` and `outgoing` may each be null. */
@@ -192,9 +190,9 @@ int64_t work_apply(const Work *work, const Stage *stage, int64_t segment, const 
         const char *from = received ? received + taken : NULL;
         char *to = outgoing ? outgoing + filled : NULL;
         if (flags & KEEP) {
-            /* In place, the lines are in the cache already. Short runs are mostly part lines. */
-            bool streaming = large && run.bytes >= 1024 &&
-                             work->inputs[run.tensor] != work->outputs[run.tensor];
+            /* Reducing in place has just read these lines. Short runs are mostly part lines. */
+            bool cached = schedule->op != COPY && work->inputs[run.tensor] == work->outputs[run.tensor];
+            bool streaming = large && run.bytes >= 1024 && !cached;
             keep_run(schedule, &run, flags, flags & READ ? run.input : NULL, from, widening_in, to,
                      streaming);
         } else if (from) {

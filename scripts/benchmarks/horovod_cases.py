@@ -9,13 +9,11 @@ from workloads import race_and_report, resnet50_shapes
 hvd.init()
 
 
-def allreduce(title, shapes, dtype=torch.float32):
+def allreduce(title, shapes, dtype=torch.float32, grouped=hvd.grouped_allreduce):
     xs = [torch.full(shape, hvd.rank() + 1.0, dtype=dtype) for shape in shapes]
 
     def call():
-        return (
-            hvd.grouped_allreduce(xs, name=title) if xs[1:] else [hvd.allreduce(xs[0], name=title)]
-        )
+        return grouped(xs, name=title) if xs[1:] else [hvd.allreduce(xs[0], name=title)]
 
     assert all((mean == (hvd.size() + 1) / 2).all() for mean in call())
     race_and_report(title, {"time": call})
@@ -42,5 +40,6 @@ allreduce("64 MiB float32", [(16 << 20,)])
 allreduce("64 MiB float16", [(32 << 20,)], torch.float16)
 allreduce("ResNet-50's gradients, grouped", resnet50_shapes())
 allreduce("1,000 tensors of 1 KiB, grouped", [(256,)] * 1000)
+allreduce("the same, in place", [(256,)] * 1000, grouped=hvd.grouped_allreduce_)
 steps = {"time": training_step(True), "less": training_step(False)}
 race_and_report("a training step, less the same step alone", steps, 41)

@@ -15,6 +15,7 @@ VARIABLES = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "I_MPI_PIN_DOMAIN": "core",
+    "HOROVOD_CACHE_CAPACITY": "16384",  # or a group of 1,000 overflows it, and is ten times slower
 }
 
 
