@@ -6,7 +6,7 @@ VENV ?= .venv-$(MPI)
 TORCH ?= torch==2.13.0
 
 BIN := $(abspath $(VENV))/bin
-PIP := "$(BIN)/python" -m pip install --quiet
+PIP := "$(BIN)/python" -m pip install --quiet --no-compile
 export PATH := $(BIN):$(PATH)
 RUN := "$(BIN)/ringcoll" run -n
 

@@ -6,12 +6,12 @@ second Python frame would be a large part of a small call's time, so they share 
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from ringcoll._collectives.tensors import in_this_grad_mode
 from ringcoll._ops import Op, Sum
 from ringcoll._ring import Ring, communicator_of, engine_of
 from ringcoll._ring import world as _world
@@ -144,17 +144,7 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
     """
     comm = args[0] if collective is barrier and args else kwargs.get("comm")
     engine = engine_of(comm, getattr(collective, "__name__", "submit"), kwargs.get("name"))
-    task = partial(collective, *args, **kwargs)
-    # Each thread has its own grad mode.
-    torch = sys.modules.get("torch")
-    if torch and not torch.is_grad_enabled():
-        return engine.submit(partial(_without_grad, torch, task))
-    return engine.submit(task)
-
-
-def _without_grad(torch: Any, task: Callable[[], Any]) -> Any:
-    with torch.no_grad():
-        return task()
+    return engine.submit(in_this_grad_mode(partial(collective, *args, **kwargs)))
 
 
 def rank(comm: Comm = None) -> int:

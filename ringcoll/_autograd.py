@@ -8,10 +8,6 @@ import torch
 Step = Callable[[list[Any]], Sequence[Any]]
 
 
-def wants_grad(tensors: Sequence[Any]) -> bool:
-    return torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in tensors)
-
-
 def differentiable(forward: Step, backward: Step, tensors: Sequence[Any]) -> list[Any]:
     """`forward(tensors)`, one result per tensor, with `backward` for the gradients.
 

@@ -1,6 +1,7 @@
 """Starts real jobs from tests that themselves run outside MPI."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -42,3 +43,20 @@ def run(command, timeout=120, **variables):
 def output_of(job):
     assert job.returncode == 0, job.stdout + job.stderr
     return job.stdout
+
+
+def run_on_ranks(ranks, *options, **variables):
+    pytest_command = [
+        "-m",
+        "mpi4py",
+        "-m",
+        "pytest",
+        "-p",
+        "no:cacheprovider",
+        "--with-mpi",
+        "-xq",
+        "--tb=short",
+        "--color=no",
+    ]
+    job = mpiexec(ranks, *pytest_command, *options, timeout=600, **variables)
+    assert len(re.findall(r"\d+ passed", output_of(job))) == ranks

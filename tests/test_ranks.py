@@ -1,28 +1,9 @@
 """Runs tests/ranks on real ranks."""
 
-import re
-
 import pytest
-from launching import ROOT, TWO_HOSTS, mpiexec, output_of
+from launching import ROOT, TWO_HOSTS, run_on_ranks
 
 from ringcoll._launch.mpiexec import MPICH, find_mpiexec
-
-
-def run_on_ranks(ranks, *options, **variables):
-    pytest_command = [
-        "-m",
-        "mpi4py",
-        "-m",
-        "pytest",
-        "-p",
-        "no:cacheprovider",
-        "--with-mpi",
-        "-xq",
-        "--tb=short",
-        "--color=no",
-    ]
-    job = mpiexec(ranks, *pytest_command, *options, timeout=600, **variables)
-    assert len(re.findall(r"\d+ passed", output_of(job))) == ranks
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 7])

@@ -15,12 +15,13 @@ from ringcoll._collectives.arguments import Arguments, is_grouped
 from ringcoll._collectives.connect import connect
 from ringcoll._collectives.jobs import JobCache
 from ringcoll._collectives.protocol import Outcome, Protocol
-from ringcoll._collectives.tensors import PYTHON_SCALARS, tensor_maker
+from ringcoll._collectives.tensors import PYTHON_SCALARS, tensor_maker, wants_grad
 from ringcoll._collectives.turns import Turns
 from ringcoll._errors import RingError
 from ringcoll._kernels.extension import native
 from ringcoll._link import leaving
 from ringcoll._link.library import load_mpi
+from ringcoll._link.post import Post
 from ringcoll._plan import Seat
 
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ class Engine:
         seat = Seat(self.rank, link.topology.order, link.segment_bytes, link.ride_bytes)
         self._jobs = JobCache(seat, use_native, self._forget_recordings)
         self._protocol = Protocol(link, self._jobs)
+        self.post = Post(link.watch, settings, link.topology.crowded, self._abandon_between_calls)
         leaving.open_rings[link.watch] = self._stop
 
     def communicator(self) -> MPI.Intracomm:
@@ -129,6 +131,11 @@ class Engine:
         arguments = Arguments(*fields)
         if isinstance(x, Mapping) and is_grouped(collective):
             return self._perform_dict(arguments)
+        if wants_grad(x if isinstance(x, list | tuple) and is_grouped(collective) else [x]):
+            from ringcoll._collectives import gradients
+
+            if gradients.is_differentiable(arguments):
+                return gradients.track(self.call, arguments, self.size)
         with self._turns:
             self._calls += 1
             return self._settle(arguments, disputed=False)
@@ -178,6 +185,11 @@ class Engine:
         if isinstance(error, RingError):
             outputs = _HALF_WRITTEN if self._link.transferring else "No output has been written."
             error.args = (f"{error}. {outputs}",)
+
+    def _abandon_between_calls(self, error: BaseException) -> None:
+        """No turn is held, so the recordings may be in use and cannot be cleared."""
+        self._drop_replayer()
+        self._link.abandon(error)
 
     def _record(self, arguments: Arguments, results: object, outcome: Outcome) -> None:
         if not self._replayer or not outcome.repeatable:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -29,6 +29,25 @@ class Operand(NamedTuple):
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return isinstance(value, getattr(torch, "Tensor", ()))
+
+
+def wants_grad(values: Iterable[object]) -> bool:
+    torch = sys.modules.get("torch")
+    flags = (getattr(value, "requires_grad", False) for value in values)
+    return bool(torch and any(flags) and torch.is_grad_enabled())
+
+
+def in_this_grad_mode(task: Callable[[], Any]) -> Callable[[], Any]:
+    """For running `task` in another thread, which has a grad mode of its own."""
+    if not (torch := sys.modules.get("torch")):
+        return task
+    inference, grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+
+    def run() -> Any:
+        with torch.inference_mode(inference), torch.set_grad_enabled(grad):
+            return task()
+
+    return run
 
 
 def read_input(value: Any) -> Operand:
@@ -114,8 +133,8 @@ def _view_tensor(tensor: Any) -> tuple[Array, Element]:
         raise TypeError("sparse and nested tensors are not supported: pass a dense tensor")
     if tensor.requires_grad and torch.is_grad_enabled():
         raise TypeError(
-            "the tensor requires grad, and this call is not differentiable: "
-            "pass tensor.detach(), or call it under torch.no_grad()"
+            "the tensor requires grad, and only allreduce, reduce_scatter and all_gather have "
+            "gradients, with Sum or Average and no out=: pass tensor.detach(), or use no_grad()"
         )
     if not tensor.numel():
         return np.empty(tuple(tensor.shape), element.storage), element

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import socket
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -39,7 +40,8 @@ def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:
     hosts = place(job.hosts, job.ranks) if job.hosts else {}
     mpiexec = find_mpiexec()
     exports = [name for name in os.environ if name.startswith(_EXPORTED_PREFIXES)]
-    exports = sorted({"PATH", *exports, *job.variables})
+    meeting_point = _meeting_point(hosts)
+    exports = sorted({"PATH", *exports, *meeting_point, *job.variables})
     command = mpiexec.command(job.ranks or sum(hosts.values()), hosts, exports, job.mpi_flags)
     command += [sys.executable, "-I", "-S", rank.__file__, *map(rank.protect, program)]
     if dry_run or verbose:
@@ -47,9 +49,18 @@ def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:
         print(*assignments, shlex.join(command), file=sys.stdout if dry_run else sys.stderr)
     if dry_run:
         return 0
-    environment = os.environ | mpiexec.environment() | job.variables
+    environment = os.environ | mpiexec.environment() | meeting_point | job.variables
     output = Output(job.tag_output, job.shown_ranks)
     return supervise(command, environment, output, read_settings({}).warn_after)
+
+
+def _meeting_point(hosts: dict[str, int]) -> dict[str, str]:
+    """Where rank 0 serves torch.distributed's store, as torchrun would have set it."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    defaults = {"MASTER_ADDR": next(iter(hosts), "127.0.0.1"), "MASTER_PORT": str(port)}
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 
 def _program(command: list[str], variables: dict[str, str]) -> list[str]:

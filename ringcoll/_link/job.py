@@ -12,6 +12,8 @@ class Tag:
     OPENING = 1
     SEGMENT = 2
     NOTICE = 3
+    GREETING = 4
+    FIRST_FREE = 5
 
 
 class Job(NamedTuple):

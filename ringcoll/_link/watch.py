@@ -5,6 +5,7 @@ They travel only when something is slow or over, so a healthy call pays nothing 
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -36,6 +37,7 @@ class Watch:
         self._roll = 0
         self._answers: dict[int, Waiting] = {}
         self._sends: list[MPI.Request] = []
+        self._lock = threading.RLock()  # a collective and a message may wait in two threads
 
     def check_usable(self) -> None:
         if self.refusal:
@@ -98,6 +100,11 @@ class Watch:
         return not self._sends and not self.present()
 
     def listen(self, answer: bool = False, peer: int | None = None) -> None:
+        with self._lock:
+            self._take_notices(answer, peer)
+            self._sends = [request for request in self._sends if not request.Test()]
+
+    def _take_notices(self, answer: bool, peer: int | None) -> None:
         # Open MPI's probe looks first and makes progress afterwards, so a miss needs a second look.
         probe = self.comm.improbe
         mpi = running_mpi()
@@ -116,7 +123,6 @@ class Watch:
                 self.left[sender] = notice
             elif isinstance(notice, Broken):
                 self._heard = self._heard or notice
-        self._sends = [request for request in self._sends if not request.Test()]
 
     def _tell(self, ranks: Iterable[int], notice: Roll | Waiting | Left | Broken) -> None:
         mpi = running_mpi()
@@ -125,7 +131,7 @@ class Watch:
             # Short enough to be sent eagerly: receiving it then never waits for its sender.
             notice = notice._replace(reason=notice.reason[:_LONGEST_REASON])
         for rank in ranks:
-            with suppress(mpi.Exception):  # the rank may be dead or out of reach
+            with self._lock, suppress(mpi.Exception):  # the rank may be dead or out of reach
                 self._sends.append(self.comm.isend(notice, rank, Tag.NOTICE))
 
     def _raise(self, news: Broken | None) -> None:

@@ -40,10 +40,11 @@ def environment_of(peer):
 
 
 def measure(peer, ranks, script, *arguments):
-    """The script's reports, as (title, seconds by rival). Each rank gets a core if there is one."""
+    """The script's reports, as (title, seconds by rival)."""
     if not (programs := environment_of(peer)):
         return []
-    bound = ranks <= len(os.sched_getaffinity(0))
+    # Gloo and Horovod work in helper threads, and are several times slower if those are bound too.
+    bound = peer in MPI_PACKAGES and ranks <= len(os.sched_getaffinity(0))
     flags = ["--bind-to", "core" if bound else "none"]
     flags = {"Open MPI": [*flags, "--oversubscribe"], "Intel MPI": []}.get(peer, flags)
     program = [programs / "python", Path(__file__).with_name(script), *map(str, arguments)]

@@ -1,0 +1,168 @@
+"""Messages between two ranks of a ring, outside its collectives, with the same deadlines."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ringcoll._elements import Array
+from ringcoll._errors import MismatchError, RingError, name_ranks
+from ringcoll._link import leaving
+from ringcoll._link.job import Tag
+from ringcoll._link.library import load_mpi
+from ringcoll._link.notices import Broken
+from ringcoll._link.waiting import Waiter
+from ringcoll._link.watch import Watch
+from ringcoll._settings import Settings
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+_LABEL_BYTES = 64
+# What a rank sent before it left may still be on its way.
+_LAST_MESSAGE_SECONDS = 0.5
+
+
+class Post:
+    """A message is a label that says what it holds, then the bytes. Both ends use a copy."""
+
+    def __init__(
+        self,
+        watch: Watch,
+        settings: Settings,
+        crowded: bool,
+        abandon: Callable[[BaseException], None],
+    ) -> None:
+        self.abandon = abandon
+        self.watch, self.settings, self.crowded = watch, settings, crowded
+        self._unfinished: list[Delivery] = []
+
+    def send(self, data: Array, contents: str, target: int, tag: int) -> Delivery:
+        message = np.concatenate([np.frombuffer(_label(contents), np.uint8), data])
+        request = self.watch.comm.Isend(message, target, self._tag(tag, target))
+        return self._keep(Delivery(self, "send", {target: request}))
+
+    def receive(
+        self, size: int, contents: str, source: int | None, tag: int, store: Callable[[Array], None]
+    ) -> Delivery:
+        """`store` gets the bytes, if they are the `contents` expected."""
+        message, mpi = np.zeros(_LABEL_BYTES + size, np.uint8), load_mpi()
+        peer = mpi.ANY_SOURCE if source is None else source
+        request = self.watch.comm.Irecv(message, peer, self._tag(tag, source))
+
+        def unwrap(sender: int, truncated: bool) -> None:
+            label = message[:_LABEL_BYTES].tobytes()
+            if truncated or label != _label(contents):
+                sent = "more" if truncated else label.decode().strip()
+                raise MismatchError(
+                    f"recv expected {contents}, but rank {sender} sent {sent}", [sender]
+                )
+            store(message[_LABEL_BYTES:])
+
+        return self._keep(Delivery(self, "recv", {source: request}, unwrap))
+
+    def meet(self, ranks: list[int], label: str, timeout: float | None) -> None:
+        """Return once all these ranks have called this."""
+        comm, others = self.watch.comm, [rank for rank in ranks if rank != self.watch.rank]
+        sends = Delivery(self, label, {r: comm.Isend(b"", r, Tag.GREETING) for r in others})
+        Delivery(self, label, {r: comm.Irecv(bytearray(), r, Tag.GREETING) for r in others}).wait(
+            timeout
+        )
+        sends.wait(timeout)
+
+    def _tag(self, tag: int, peer: int | None) -> int:
+        self.watch.check_usable()
+        if peer is not None and not 0 <= peer < self.watch.ranks:
+            raise ValueError(f"{peer} is not one of the {self.watch.ranks} ranks")
+        mpi = load_mpi()
+        most = mpi.COMM_WORLD.Get_attr(mpi.TAG_UB) - Tag.FIRST_FREE
+        if not 0 <= tag <= most:
+            raise ValueError(f"tag must be between 0 and {most}, not {tag}")
+        return Tag.FIRST_FREE + tag
+
+    def _keep(self, delivery: Delivery) -> Delivery:
+        """MPI needs the buffer even if the caller drops the delivery."""
+        self._unfinished = [each for each in self._unfinished if each.requests] + [delivery]
+        return delivery
+
+
+class Delivery:
+    """Requests in flight, by peer. To a Waiter it is both the request and the witness."""
+
+    def __init__(
+        self,
+        post: Post,
+        label: str,
+        requests: dict[int | None, MPI.Request],
+        unwrap: Callable[[int, bool], None] | None = None,
+    ) -> None:
+        self._post = post
+        self._label = label
+        self._unwrap = unwrap
+        self._deserted_at = math.inf
+        self._error: BaseException | None = None
+        self.requests = requests
+        self.ranks = post.watch.ranks
+        self.source = -1
+
+    def wait(self, timeout: float | None = None) -> None:
+        settings = self._post.settings
+        settings = settings._replace(timeout=timeout) if timeout else settings
+        try:
+            Waiter(self, settings, self._post.crowded).wait(self, None)
+        except BaseException as error:
+            self._error = error
+            leaving.keep_forever(self.requests)
+            for request in self.requests.values() if self._unwrap else ():
+                request.Cancel()
+            if self.requests:  # a message that comes late would be taken for the next one
+                self._post.abandon(error)
+            self.requests = {}
+            raise
+
+    def Test(self) -> bool:
+        if self._error:
+            raise self._error
+        mpi = load_mpi()
+        for peer, request in list(self.requests.items()):
+            status, truncated = mpi.Status(), False
+            try:
+                if not request.Test(status):
+                    continue
+            except mpi.Exception as error:
+                truncated = error.Get_error_class() == mpi.ERR_TRUNCATE
+                if not truncated:
+                    raise RingError(f"{self._label} failed: {error}", self.absent(None)) from error
+            del self.requests[peer]
+            if self._unwrap:
+                self.source = status.Get_source() if peer is None else peer
+                self._unwrap(self.source, truncated)
+        return not self.requests
+
+    def activity(self) -> tuple[int, str, bool]:
+        return 0, f"{self._label} with {name_ranks(self.absent(None))}", False
+
+    def check(self, peer: int | None) -> None:
+        watch, awaited = self._post.watch, self.absent(None)
+        watch.check_usable()
+        watch.listen()
+        gone = {rank: watch.left[rank].reason for rank in awaited if rank in watch.left}
+        if gone and (None not in self.requests or len(gone) == len(awaited)):
+            self._deserted_at = min(self._deserted_at, time.monotonic())
+            if time.monotonic() - self._deserted_at > _LAST_MESSAGE_SECONDS:
+                raise Broken.by_leaving(gone).error(self._label)
+
+    def call_roll(self) -> None:
+        """The requests themselves show who has not come."""
+
+    def absent(self, peer: int | None) -> list[int]:
+        others = [rank for rank in range(self.ranks) if rank != self._post.watch.rank]
+        return [rank for rank in others if rank in self.requests or None in self.requests]
+
+
+def _label(contents: str) -> bytes:
+    return contents.encode().ljust(_LABEL_BYTES)

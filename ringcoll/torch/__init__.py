@@ -1,0 +1,67 @@
+"""Importing this registers the torch.distributed backend "ringcoll", and "mpi://" to start it."""
+
+import os
+import socket
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+
+import ringcoll as rc
+from ringcoll._ring import ring_of_members
+from ringcoll.torch._group import NAME, Group
+
+__all__: list[str] = []
+
+
+def _seconds(timeout: timedelta) -> float | None:
+    """torch's default gives way to RINGCOLL_TIMEOUT."""
+    return None if timeout == dist.default_pg_timeout else timeout.total_seconds()
+
+
+def _create(options: Any, _: object) -> Group:
+    timeout = _seconds(options.timeout)
+    if members := list(options.global_ranks_in_group):
+        world = dist.group.WORLD
+        if not isinstance(world, Group):
+            raise rc.RingError(f'a "{NAME}" group needs init_process_group("{NAME}") first')
+        engine = world.ring._engine
+        # MPI's own call would wait without a word.
+        engine.post.meet(members, "new_group", timeout)
+        return Group(ring_of_members(engine.communicator(), members, timeout=timeout))
+    _check_world(options.group_rank, options.group_size)
+    return Group(rc.Ring(timeout=timeout))
+
+
+def _check_world(rank: int, size: int) -> None:
+    if (rank, size) != (rc.rank(), rc.size()):
+        raise rc.RingError(
+            f"torch takes this process for rank {rank} of {size}, but to MPI it is rank "
+            f"{rc.rank()} of {rc.size()}. torchrun and torch.multiprocessing do not start an MPI "
+            f"world: launch with `ringcoll run -n {size} script.py`, or with mpiexec"
+        )
+
+
+def _rendezvous(url: str, timeout: timedelta = dist.default_pg_timeout, **_: Any) -> Iterator[Any]:
+    if dist.is_torchelastic_launched():
+        _check_world(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    with rc.Ring(timeout=_seconds(timeout), link="mpi") as ring:
+        store = _store(ring, timeout)
+    yield store, rc.rank(), rc.size()
+
+
+def _store(ring: rc.Ring, timeout: timedelta) -> Any:
+    """This backend needs none, but a Gloo group beside it does. Only loopback is sure to work."""
+    if ring._engine.topology.hosts > 1:
+        return dist.HashStore()
+    listener = socket.create_server(("127.0.0.1", 0)) if rc.rank() == 0 else None
+    port = rc.broadcast(listener.getsockname()[1] if listener else 0, comm=ring)
+    serving = {"is_master": True, "master_listen_fd": listener.detach()} if listener else {}
+    store = dist.TCPStore("127.0.0.1", port, timeout=timeout, wait_for_workers=False, **serving)
+    rc.barrier(ring)  # rank 0 might otherwise end before the others have connected
+    return store
+
+
+dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu"])
+dist.register_rendezvous_handler("mpi", _rendezvous)

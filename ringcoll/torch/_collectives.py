@@ -1,0 +1,191 @@
+"""torch.distributed's collectives in terms of ringcoll's. None of these tensors requires grad."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+import ringcoll as rc
+
+Tensors = list[torch.Tensor]
+
+_OPS: dict[str, Any] = {
+    "SUM": rc.Sum,
+    "PREMUL_SUM": rc.Sum,
+    "AVG": rc.Average,
+    "PRODUCT": rc.Product,
+    "MIN": rc.Min,
+    "MAX": rc.Max,
+    "BAND": np.bitwise_and,
+    "BOR": np.bitwise_or,
+    "BXOR": np.bitwise_xor,
+}
+
+
+class Reduction(NamedTuple):
+    op: Any
+    factor: Any = None
+
+    @classmethod
+    def of(cls, options: Any) -> "Reduction":
+        if options is None:
+            return cls(rc.Sum)
+        name = options.reduceOp.op.name
+        factor = options.reduceOp.__getstate__()[1] if name == "PREMUL_SUM" else None
+        return cls(_OPS.get(name, name), factor)
+
+    def scaled(self, xs: Tensors) -> Tensors:
+        return xs if self.factor is None else [x * self.factor for x in xs]
+
+
+@contextmanager
+def _checking(comm: rc.Ring, collective: str) -> Iterator[None]:
+    """An error in here reaches the other ranks too."""
+    try:
+        yield
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise comm._engine.refuse(error, collective) from None
+
+
+def allreduce(xs: Tensors, reduction: Reduction, *, comm: rc.Ring) -> None:
+    if len(xs) == 1 and xs[0].is_sparse and reduction.op == rc.Sum:
+        (x,) = reduction.scaled(xs)
+        pieces = [x._indices().T, x._values()]
+        indices, values = rc.grouped_all_gather(pieces, comm=comm, name=f"sparse {list(x.shape)}")
+        total = torch.sparse_coo_tensor(indices.T, values, x.shape, check_invariants=True)
+        xs[0].copy_(total.coalesce())
+    else:
+        rc.grouped_allreduce(reduction.scaled(xs), op=reduction.op, out=xs, comm=comm)
+
+
+def reduce(xs: Tensors, reduction: Reduction, root: int, *, comm: rc.Ring) -> None:
+    out, name = xs if rc.rank(comm) == root else None, f"reduce to {root}"
+    rc.grouped_allreduce(reduction.scaled(xs), op=reduction.op, out=out, comm=comm, name=name)
+
+
+def broadcast(xs: Tensors, root: int, *, comm: rc.Ring) -> None:
+    rc.grouped_broadcast(xs, root, out=xs, comm=comm)
+
+
+def all_gather_single(outs: Tensors, xs: Tensors, *, comm: rc.Ring) -> None:
+    with _checking(comm, "all_gather_into_tensor"):
+        # A new leading axis makes any difference between the ranks' shapes a mismatch.
+        parts = [_apart_from(out, x).unsqueeze(0) for out, x in zip(outs, xs, strict=True)]
+        wholes = [_stacked(out, x, comm) for out, x in zip(outs, xs)]
+    rc.grouped_all_gather(parts, out=wholes, comm=comm)
+    _copy_unless_viewed(outs, wholes)
+
+
+def reduce_scatter_single(
+    outs: Tensors, xs: Tensors, reduction: Reduction, *, comm: rc.Ring
+) -> None:
+    with _checking(comm, "reduce_scatter_tensor"):
+        wholes = [_stacked(x, out, comm) for out, x in zip(outs, reduction.scaled(xs), strict=True)]
+        parts = [_apart_from(x, out).unsqueeze(0) for out, x in zip(outs, xs)]
+    rc.grouped_reduce_scatter(wholes, op=reduction.op, out=parts, comm=comm)
+    _copy_unless_viewed(outs, parts)
+
+
+def all_gather(lists: list[Tensors], xs: Tensors, *, comm: rc.Ring) -> None:
+    """`lists[i][rank]` gets that rank's `xs[i]`. Ranks' sizes may differ, if the lists say so."""
+    with _checking(comm, "all_gather"):
+        for outs, x in zip(lists, xs, strict=True):
+            _check_list(outs, x, comm)
+    alike = all(out.shape == x.shape for outs, x in zip(lists, xs) for out in outs)
+    name = None if alike else f"sizes {[[out.numel() for out in outs] for outs in lists]}"
+    parts = [x.unsqueeze(0) if alike else x.reshape(-1) for x in xs]
+    for outs, whole in zip(lists, rc.grouped_all_gather(parts, comm=comm, name=name)):
+        _split_into(outs, whole)
+
+
+def reduce_scatter(
+    outs: Tensors, lists: list[Tensors], reduction: Reduction, *, comm: rc.Ring
+) -> None:
+    for out, xs in zip(outs, lists):
+        with _checking(comm, "reduce_scatter"):
+            _check_list(xs, out, comm)
+            whole = torch.cat([x.reshape(-1) for x in reduction.scaled(xs)])
+        sizes = [x.numel() for x in xs]
+        _split_into([out], rc.reduce_scatter(whole, op=reduction.op, sizes=sizes, comm=comm))
+
+
+def all_to_all(outs: Tensors, xs: Tensors, name: str = "all_to_all", *, comm: rc.Ring) -> None:
+    with _checking(comm, name):
+        if not len(outs) == len(xs) == rc.size(comm):
+            raise ValueError(f"{name} needs one tensor for each of {rc.size(comm)} ranks")
+        if len({x.dtype for x in outs + xs}) > 1:
+            raise TypeError(f"{name} needs tensors of one dtype")
+        whole = torch.cat([x.reshape(-1) for x in xs])
+    sizes = [x.numel() for x in xs]
+    arriving = rc.all_to_all(np.array(sizes), comm=comm, name=name)
+    with _checking(comm, name):
+        for rank, (size, out) in enumerate(zip(arriving, outs)):
+            if size != out.numel():
+                message = f"rank {rank} sends {size} elements where {out.numel()} are expected"
+                raise rc.MismatchError(message, [rank])
+    _split_into(outs, rc.all_to_all(whole, sizes=sizes, comm=comm, name=name))
+
+
+def all_to_all_single(
+    out: torch.Tensor, x: torch.Tensor, out_rows: list[int], x_rows: list[int], *, comm: rc.Ring
+) -> None:
+    with _checking(comm, "all_to_all_single"):
+        outs, xs = _split_rows(out, out_rows, comm), _split_rows(x, x_rows, comm)
+    all_to_all(outs, xs, comm=comm)
+
+
+def gather(outs: Tensors, x: torch.Tensor, root: int, *, comm: rc.Ring) -> None:
+    outs = outs if rc.rank(comm) == root else _only(x, None, comm)
+    all_to_all(outs, _only(x, root, comm), f"gather to {root}", comm=comm)
+
+
+def scatter(out: torch.Tensor, xs: Tensors, root: int, *, comm: rc.Ring) -> None:
+    xs = xs if rc.rank(comm) == root else _only(out, None, comm)
+    all_to_all(_only(out, root, comm), xs, f"scatter from {root}", comm=comm)
+
+
+def _only(x: torch.Tensor, place: int | None, comm: rc.Ring) -> Tensors:
+    return [x if rank == place else x.new_empty(0) for rank in range(rc.size(comm))]
+
+
+def _split_rows(x: torch.Tensor, rows: list[int], comm: rc.Ring) -> Tensors:
+    ranks = rc.size(comm)
+    if not rows and len(x) % ranks:
+        raise ValueError(f"{len(x)} rows do not divide among {ranks} ranks")
+    return list(x.split(rows or [len(x) // ranks] * ranks))
+
+
+def _check_list(parts: Tensors, own: torch.Tensor, comm: rc.Ring) -> None:
+    if len(parts) != rc.size(comm):
+        raise ValueError(f"the list has {len(parts)} tensors for {rc.size(comm)} ranks")
+    if any(part.dtype != own.dtype for part in parts):
+        raise TypeError(f"the list's tensors must all be {own.dtype}")
+    if (size := parts[rc.rank(comm)].numel()) != own.numel():
+        raise ValueError(f"this rank's tensor has {own.numel()} elements, but {size} in the list")
+
+
+def _stacked(whole: torch.Tensor, part: torch.Tensor, comm: rc.Ring) -> torch.Tensor:
+    if whole.numel() != rc.size(comm) * part.numel():
+        raise ValueError(
+            f"shape {list(whole.shape)} is not {rc.size(comm)} times {list(part.shape)}"
+        )
+    return whole.reshape(rc.size(comm), *part.shape)
+
+
+def _apart_from(whole: torch.Tensor, part: torch.Tensor) -> torch.Tensor:
+    """torch lets a rank's part lie inside the whole, and FSDP does that. ringcoll does not."""
+    inside = 0 <= part.data_ptr() - whole.data_ptr() < whole.numel() * whole.element_size()
+    return part.clone() if inside else part
+
+
+def _copy_unless_viewed(outs: Tensors, results: Tensors) -> None:
+    for out, result in zip(outs, results):
+        if out.data_ptr() != result.data_ptr():
+            out.copy_(result.view(out.shape))
+
+
+def _split_into(outs: Tensors, whole: torch.Tensor) -> None:
+    for out, part in zip(outs, whole.view(-1).split([out.numel() for out in outs])):
+        out.copy_(part.view(out.shape))

@@ -1,0 +1,65 @@
+"""torch.distributed on Gloo and on ringcoll, in turn within one job. For compare.py."""
+
+import importlib.util
+import os
+import sys
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from workloads import race_and_report
+
+import ringcoll.torch  # noqa: F401  (registers the backend)
+from ringcoll._bench.report import size_text
+
+os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+dist.init_process_group("ringcoll", init_method="mpi://")
+groups = {"Gloo": dist.new_group(backend="gloo"), "ringcoll": dist.group.WORLD}
+rank, ranks = dist.get_rank(), dist.get_world_size()
+
+
+def collective(name, size, dtype=torch.float32):
+    whole = torch.zeros(size // dtype.itemsize, dtype=dtype)
+    part = whole[: len(whole) // ranks].clone()
+    tensors = {"all_reduce": [whole], "reduce_scatter_tensor": [part, whole]}.get(
+        name, [whole, part]
+    )
+    rivals = {key: partial(getattr(dist, name), *tensors, group=g) for key, g in groups.items()}
+    for rival in rivals.values():
+        tensors[0].zero_()
+        tensors[-1].fill_(1)
+        rival()
+        assert (tensors[0] == (1 if name.startswith("all_gather") else ranks)).all()
+    whole.zero_()
+    kind = "" if dtype == torch.float32 else ", bfloat16"
+    race_and_report(f"`{name}`, {size_text(size)}{kind}", rivals)
+
+
+def training(title, wrap):
+    rivals = {}
+    for key, group in groups.items():
+        model, batch = finetune.load()
+        model = wrap(model, group)
+        rivals[key] = partial(
+            finetune.step, model, torch.optim.SGD(model.parameters(), 1e-4), batch
+        )
+    race_and_report(f"{title} step of distilgpt2", rivals)
+
+
+for size in (16, 1 << 10, 16 << 10):
+    collective("all_reduce", size)
+for name in ("all_reduce", "reduce_scatter_tensor", "all_gather_into_tensor"):
+    for size in (8 << 20, 64 << 20):
+        collective(name, size)
+collective("all_reduce", 64 << 20, torch.bfloat16)
+
+if importlib.util.find_spec("transformers"):
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    import finetune_fsdp as finetune
+
+    training(
+        "DDP", lambda m, group: torch.nn.parallel.DistributedDataParallel(m, process_group=group)
+    )
+    training("FSDP2", finetune.shard)
+dist.destroy_process_group()

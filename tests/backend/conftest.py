@@ -1,0 +1,31 @@
+"""Like tests/ranks, these run on every rank at once. tests/test_backend.py starts them."""
+
+import os
+
+import pytest
+import torch.distributed as dist
+
+import ringcoll as rc
+import ringcoll.torch
+
+os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.mpi)
+        item.add_marker(pytest.mark.timeout(120, method="thread"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def world():
+    """Each module starts the backend again."""
+    dist.init_process_group("ringcoll", init_method="mpi://")
+    yield
+    rc.barrier()
+    dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def gloo(world):
+    return dist.new_group(backend="gloo")

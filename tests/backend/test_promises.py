@@ -1,0 +1,77 @@
+"""A mismatch or a late rank is an exception that names the rank."""
+
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+import ringcoll as rc
+
+RANK, SIZE = rc.rank(), rc.size()
+SOON = timedelta(seconds=0.5)
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+
+
+@pytest.mark.parametrize("async_op", [False, True])
+def test_shapes_that_differ(async_op):
+    n = 2 + (RANK == 1)
+    x, whole = torch.ones(n), torch.zeros(n * SIZE)
+    for collective, *args in (
+        (dist.all_reduce, x),
+        (dist.all_gather_into_tensor, whole, x),
+        (dist.reduce_scatter_tensor, x, whole),
+        (dist.all_gather, list(whole.split(n)), x),
+    ):
+        with pytest.raises(rc.MismatchError, match="rank 1 passed shape"):
+            collective(*args, async_op=async_op).wait()
+    assert x.all() and not whole.any()
+    with pytest.raises(rc.RingError, match="rank 1 sends 3 elements"):
+        dist.gather(x, None if RANK else [torch.zeros(2)] * SIZE, async_op=async_op).wait()
+    with pytest.raises(ValueError if RANK == 1 else rc.PeerError, match="is not"):
+        dist.all_gather_into_tensor(whole, torch.ones(2), async_op=async_op).wait()
+
+
+@pytest.mark.parametrize("count", [1, 3, 100_000])
+def test_a_message_of_the_wrong_size(count):
+    if RANK == 1:
+        dist.send(torch.ones(count), 0)
+    elif RANK == 0:
+        with pytest.raises(rc.MismatchError, match="rank 1 sent"):
+            dist.recv(x := torch.zeros(2), 1)
+        assert not x.any()
+    dist.barrier()
+
+
+def test_a_late_rank_inside_ddps_backward_pass():
+    model = DistributedDataParallel(
+        torch.nn.Linear(2, 2), process_group=dist.new_group(timeout=SOON)
+    )
+    loss = model(torch.ones(2)).sum()
+    if RANK != 1:
+        with pytest.raises(RuntimeError, match="rank 1 has not arrived"):
+            loss.backward()
+    rc.barrier()
+
+
+def test_a_mismatch_inside_ddps_backward_pass():
+    model = DistributedDataParallel(torch.nn.Linear(2, 2))
+    loss = model(torch.ones(2)).sum()
+    with pytest.raises(RuntimeError, match="rank 1 passed shape"):
+        dist.all_reduce(torch.ones(1)) if RANK == 1 else loss.backward()
+
+
+def test_a_message_that_never_comes():
+    group = dist.new_group(timeout=SOON)
+    if RANK == 0:
+        with pytest.raises(rc.RingTimeoutError, match="rank 1 has not arrived"):
+            dist.recv(torch.ones(1), 1, group)
+    rc.barrier()
+
+
+def test_a_rank_that_misses_new_group():
+    """Last, because it breaks the world's ring."""
+    if RANK != 1:
+        with pytest.raises(rc.RingTimeoutError, match=r"new_group.*rank 1 has not arrived"):
+            dist.new_group(timeout=SOON)
