@@ -23,6 +23,7 @@ from ringcoll._link import leaving
 from ringcoll._link.library import load_mpi
 from ringcoll._link.post import Post
 from ringcoll._plan import Seat
+from ringcoll._settings import read_settings
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -79,6 +80,12 @@ class Engine:
     def stats(self) -> Stats:
         calls = self._calls + (self._replayer.calls() if self._replayer else 0)
         return Stats(calls, *self._link.traffic(), self._link.name, self._kernels)
+
+    def set_timeout(self, seconds: float) -> None:
+        """For this rank alone."""
+        timeout = read_settings({"timeout": seconds}).timeout
+        self.settings = self.settings._replace(timeout=timeout)
+        self._link.waiter.settings = self.post.settings = self.settings
 
     def submit(self, task: Callable[[], Any]) -> Future[Any]:
         """Run `task` in the ring's thread, after earlier calls and before later ones."""

@@ -31,7 +31,7 @@ class Link:
     def __init__(self, meeting: Meeting, settings: Settings) -> None:
         self.topology = survey_hosts(meeting)
         self.watch = Watch(meeting.comm, self._activity)
-        waiter = Waiter(self.watch, settings, self.topology.crowded)
+        self.waiter = waiter = Waiter(self.watch, settings, self.topology.crowded)
         self.why_no_shm: RingError | None = None
         self._memory = memory = self._choose(meeting, settings, waiter)
         one_host = self.topology.hosts == 1

@@ -41,7 +41,7 @@ class Witness(Protocol):
 class Waiter:
     def __init__(self, witness: Witness, settings: Settings, crowded: bool) -> None:
         self._witness = witness
-        self._settings = settings
+        self.settings = settings
         self.memory_spins = 0 if crowded else _MEMORY_SPINS
         self._spins = range(1 if crowded else _SPINS)
         self.alert_seconds = _ALERT_SECONDS_IF_CROWDED if crowded else _ALERT_SECONDS
@@ -64,7 +64,7 @@ class Waiter:
 
     def idle(self, waited: float, peer: int | None) -> None:
         """Sleep a little, in a wait that has gone `waited` seconds without progress."""
-        witness, (timeout, warn_after, *_) = self._witness, self._settings
+        witness, (timeout, warn_after, *_) = self._witness, self.settings
         witness.check(peer)
         number = witness.activity()[0]
         warns = warn_after < timeout and number != self._warned_in_call

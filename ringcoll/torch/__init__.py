@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 import ringcoll as rc
@@ -13,6 +14,12 @@ from ringcoll._ring import ring_of_members
 from ringcoll.torch._group import NAME, Group
 
 __all__: list[str] = []
+
+if torch.__version__ < "2.7.0.dev":
+    raise ImportError(
+        f"the ringcoll backend needs torch 2.7 or later, not {torch.__version__}: earlier releases "
+        "discard a Python backend's work handles, and DistributedDataParallel then hangs"
+    )
 
 
 def _seconds(timeout: timedelta) -> float | None:
@@ -57,7 +64,9 @@ def _store(ring: rc.Ring, timeout: timedelta) -> Any:
         return dist.HashStore()
     listener = socket.create_server(("127.0.0.1", 0)) if rc.rank() == 0 else None
     port = rc.broadcast(listener.getsockname()[1] if listener else 0, comm=ring)
-    serving = {"is_master": True, "master_listen_fd": listener.detach()} if listener else {}
+    serving = {}
+    if listener:  # before torch 2.8, only the server without libuv takes a socket
+        serving = {"is_master": True, "master_listen_fd": listener.detach(), "use_libuv": False}
     store = dist.TCPStore("127.0.0.1", port, timeout=timeout, wait_for_workers=False, **serving)
     rc.barrier(ring)  # rank 0 might otherwise end before the others have connected
     return store

@@ -141,6 +141,15 @@ def gather(outs: Tensors, x: torch.Tensor, root: int, *, comm: rc.Ring) -> None:
     all_to_all(outs, _only(x, root, comm), f"gather to {root}", comm=comm)
 
 
+def gather_single(out: torch.Tensor, x: torch.Tensor, root: int, *, comm: rc.Ring) -> None:
+    if rc.rank(comm) != root:
+        return gather([], x, root, comm=comm)
+    with _checking(comm, f"gather to {root}"):
+        whole = _stacked(out, x, comm)
+    gather(list(whole), x, root, comm=comm)
+    return _copy_unless_viewed([out], [whole])
+
+
 def scatter(out: torch.Tensor, xs: Tensors, root: int, *, comm: rc.Ring) -> None:
     xs = xs if rc.rank(comm) == root else _only(out, None, comm)
     all_to_all(_only(out, root, comm), xs, f"scatter from {root}", comm=comm)

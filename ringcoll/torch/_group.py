@@ -1,6 +1,7 @@
 """A torch ProcessGroup on a ring."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -29,6 +30,8 @@ def _contents(tensor: torch.Tensor) -> str:
 
 class Group(dist.ProcessGroup):
     """torch calls these methods by name, from Python and from C++."""
+
+    supports_coalescing = supports_splitting = False
 
     def __init__(self, ring: rc.Ring) -> None:
         super().__init__(rc.rank(ring), rc.size(ring))
@@ -98,6 +101,9 @@ class Group(dist.ProcessGroup):
         outs = lists[0] if lists else []
         return self._run(opts, outs, collectives.gather, outs, tensors[0], opts.rootRank)
 
+    def gather_single(self, out: torch.Tensor, x: torch.Tensor, opts: Any) -> Any:
+        return self._run(opts, [out], collectives.gather_single, out, x, opts.rootRank)
+
     def scatter(self, outs: Tensors, lists: list[Tensors], opts: Any) -> Any:
         xs = lists[0] if lists else []
         return self._run(opts, outs, collectives.scatter, outs[0], xs, opts.rootRank)
@@ -123,6 +129,13 @@ class Group(dist.ProcessGroup):
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Any:
         return self.recv(tensors, None, tag)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.ring._engine.set_timeout(timeout.total_seconds())
+
+    def _get_backend(self, device: torch.device) -> Any:
+        """torch asks what the backend supports. This group is its own backend."""
+        return self
 
     def shutdown(self) -> None:
         self.ring.close()

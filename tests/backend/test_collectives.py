@@ -10,6 +10,8 @@ import ringcoll as rc
 
 RANK, SIZE = rc.rank(), rc.size()
 LAST = SIZE - 1
+# Earlier Gloos have no AVG, and sum in reduce_scatter whatever the op, if they have it at all.
+RECENT_GLOO = torch.__version__ >= "2.10"
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 
@@ -18,7 +20,7 @@ def data(*shape, dtype=torch.float32):
 
 
 def reductions(call):
-    for op in ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR"):
+    for op in ["SUM", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR"] + ["AVG"] * RECENT_GLOO:
         x = data(3, 2, dtype=torch.int32 if op[0] == "B" else torch.float64)
         call(dist.all_reduce, x, getattr(ReduceOp, op))
         yield x
@@ -58,8 +60,9 @@ def gathers(call):
 def scatters(call):
     call(dist.reduce_scatter_tensor, x := data(2, 3), data(SIZE * 2, 3))
     yield x
-    call(dist.reduce_scatter, x := data(2), [data(2) for _ in range(SIZE)], ReduceOp.MAX)
-    yield x
+    if RECENT_GLOO:
+        call(dist.reduce_scatter, x := data(2), [data(2) for _ in range(SIZE)], ReduceOp.MAX)
+        yield x
     call(dist.scatter, x := data(2), [data(2) for _ in range(SIZE)] if RANK == 1 else None, 1)
     yield x
     call(dist.all_to_all_single, x := data(SIZE, 2), data(SIZE, 2))
@@ -125,6 +128,16 @@ def test_what_gloo_lacks():
     assert [out[-1] for out in outs] == [10 * rank + RANK for rank in range(SIZE)]
     dist.all_reduce(x := torch.ones(2), dist._make_nccl_premul_sum(0.5))
     assert x.tolist() == [SIZE / 2] * 2
+    for op, expected in ((ReduceOp.MAX, LAST), (ReduceOp.AVG, LAST / 2)):
+        dist.reduce_scatter(x, [torch.full((2,), 10.0 * n + RANK) for n in range(SIZE)], op)
+        assert x.tolist() == [10 * RANK + expected] * 2
+
+
+@pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="a later torch has it")
+def test_gathering_into_one_tensor():
+    whole = torch.zeros(2, SIZE).T
+    dist.gather_single(torch.full((2,), 1.0 + RANK), whole if RANK == 1 else None, 1)
+    assert whole.tolist() == [[(1 + rank) * (RANK == 1)] * 2 for rank in range(SIZE)]
 
 
 def test_coalescing():

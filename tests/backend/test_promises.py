@@ -70,6 +70,15 @@ def test_a_message_that_never_comes():
     rc.barrier()
 
 
+def test_a_timeout_set_later():
+    group = dist.new_group()
+    group.set_timeout(SOON)
+    if RANK != 1:
+        with pytest.raises(rc.RingTimeoutError, match=r"after 0\.5 s: rank 1 has not arrived"):
+            dist.all_reduce(torch.ones(1), group=group)
+    rc.barrier()
+
+
 def test_a_rank_that_misses_new_group():
     """Last, because it breaks the world's ring."""
     if RANK != 1:

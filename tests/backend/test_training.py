@@ -71,6 +71,8 @@ def test_ddp_join_agrees_with_gloo(models, gloo):
 
 @pytest.mark.parametrize("hybrid", [False, True])
 def test_fsdp2(models, mesh, hybrid):
+    if hybrid and torch.__version__ < "2.8":
+        pytest.skip("torch's own HSDP code fails on CPUs")
     if hybrid:
         replicas = 2 if SIZE % 2 == 0 else 1
         mesh = init_device_mesh(
