@@ -7,6 +7,8 @@ TORCH ?= torch==2.13.0
 
 BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install --quiet --no-compile
+# Modules are compiled on first use instead, and every rank would repeat that if it were not saved.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 RUN := "$(BIN)/ringcoll" run -n
 
