@@ -19,7 +19,8 @@ from ringcoll._launch.mpiexec import MPICH, find_mpiexec
 FAULTY = ROOT / "tests/programs/faulty.py"
 
 
-@pytest.fixture(params=["shm", "mpi", "shm+mpi"])
+# pytest-mpi would skip a test whose id is just "mpi".
+@pytest.fixture(params=["shm", "mpi", "shm+mpi"], ids="{}-link".format)
 def each_link(request, monkeypatch):
     if request.param != "shm+mpi":
         monkeypatch.setenv("RINGCOLL_LINK", request.param)

@@ -31,6 +31,7 @@ class Broken(NamedTuple):
     timed_out: bool
     reason: str
     ranks: list[int]
+    call: int = 0  # the sender was in this call, and had done its part in the earlier ones
 
     @classmethod
     def by_leaving(cls, reasons: Mapping[int, str]) -> "Broken":

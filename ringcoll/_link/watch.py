@@ -32,12 +32,18 @@ class Watch:
         self.refusal: str | None = None  # why the ring takes no more calls
         self.broken: Broken | None = None
         self.left: dict[int, Left] = {}
-        self._heard: Broken | None = None
+        self._breaks: list[Broken] = []
         self._verdict: Broken | None = None
         self._roll = 0
         self._answers: dict[int, Waiting] = {}
         self._sends: list[MPI.Request] = []
         self._lock = threading.RLock()  # a collective and a message may wait in two threads
+
+    @property
+    def _heard(self) -> Broken | None:
+        """A break that ends this rank's call. One in a later call lets this one finish."""
+        call = self.activity()[0]
+        return next((news for news in self._breaks if news.timed_out or news.call <= call), None)
 
     def check_usable(self) -> None:
         if self.refusal:
@@ -67,7 +73,7 @@ class Watch:
         call, _, transferring = self.activity()
         answers = [Waiting(self._roll, call, transferring, peer), *self._answers.values()]
         silent = [rank for rank in self.present() if rank not in self._answers]
-        if any(answer.transferring or answer.call != call for answer in answers):
+        if self._breaks or any(answer.transferring or answer.call != call for answer in answers):
             # All arrived, so a silent rank may simply have finished. Blame those waited for.
             awaited = {answer.peer for answer in answers}
             silent = [rank for rank in silent if rank in awaited] or silent
@@ -88,7 +94,7 @@ class Watch:
             self.broken = self._heard or self._verdict or Broken(False, reason, [self.rank])
         self.refusal = f"this ring is broken and takes no more calls: {self.broken.reason}"
         if not self._heard:
-            self._tell(self.present(), self.broken)
+            self._tell(self.present(), self.broken._replace(call=self.activity()[0]))
 
     def leave(self, reason: str) -> None:
         self.refusal = self.refusal or f"this ring has been closed: this rank {reason}"
@@ -122,7 +128,7 @@ class Watch:
             elif isinstance(notice, Left):
                 self.left[sender] = notice
             elif isinstance(notice, Broken):
-                self._heard = self._heard or notice
+                self._breaks.append(notice)
 
     def _tell(self, ranks: Iterable[int], notice: Roll | Waiting | Left | Broken) -> None:
         mpi = running_mpi()

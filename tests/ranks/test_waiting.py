@@ -100,6 +100,19 @@ def test_freeing_a_communicator_that_others_still_use(rank):
     comm.Free()
 
 
+def test_a_break_in_a_later_call_lets_the_earlier_one_finish(rank):
+    """Rank 2 holds up a broadcast on its way to rank 3, until ranks 0 and 1 have moved on."""
+    previous = signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.6))
+    with rc.Ring(segment_bytes=64) as ring:
+        signal.setitimer(signal.ITIMER_REAL, 0.1 if rank == 2 else 0)
+        time.sleep(0.2 if rank == 0 else 0)
+        assert (rc.broadcast(np.full(16, rank + 5), comm=ring) == 5).all()
+        if rank != 1:
+            with pytest.raises(rc.PeerError, match="rank 1 closed the ring"):
+                rc.barrier(ring)
+    signal.signal(signal.SIGALRM, previous)
+
+
 def test_waiting_ranks_leave_their_cores_idle(rank):
     ring, readings = rc.Ring(), []
     for delay in (1, 2):
