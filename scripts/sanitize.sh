@@ -18,10 +18,11 @@ CPATH=$includes gcc -std=gnu11 -O1 -g -shared -fPIC -ffp-contract=off -fvisibili
     -DPy_LIMITED_API=0x030B0000 -fsanitize=address,undefined -fno-sanitize-recover=all \
     -o ringcoll/_native.abi3.so ringcoll/csrc/*.c
 
-# The sanitizer must be loaded first, and needs libstdc++ to follow torch's exceptions.
+# The sanitizer must be loaded first, and needs libstdc++ to follow torch's exceptions. It
+# crashes on the way that UCX's CMA transport calls process_vm_readv.
 preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
 sanitized=(env LD_PRELOAD="$preload" ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc
-    PYTHONPATH="$scratch" UCX_MEM_EVENTS=no setarch -R python)
+    PYTHONPATH="$scratch" UCX_MEM_EVENTS=no UCX_TLS=^cma setarch -R python)
 "${sanitized[@]}" -m pytest -q tests/test_kernels.py
 ringcoll run -n 3 "${sanitized[@]}" -m mpi4py -m pytest -xq -p no:cacheprovider --with-mpi tests/ranks \
-    -k "not (numpy or horovod or backend)" | grep -a -E "passed|failed|^E "
+    --ignore tests/ranks/test_horovod.py --ignore tests/ranks/test_gradients.py -k "not numpy"

@@ -5,22 +5,19 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ringcoll._elements import Array
 from ringcoll._errors import MismatchError, RingError, name_ranks
 from ringcoll._link import leaving
+from ringcoll._link.inbox import Receive, match_receives
 from ringcoll._link.job import Tag
 from ringcoll._link.library import load_mpi
 from ringcoll._link.notices import Broken
-from ringcoll._link.waiting import Waiter
+from ringcoll._link.waiting import Request, Waiter
 from ringcoll._link.watch import Watch
 from ringcoll._settings import Settings
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 _LABEL_BYTES = 64
 # What a rank sent before it left may still be on its way.
@@ -47,23 +44,23 @@ class Post:
         return self._keep(Delivery(self, "send", {target: request}))
 
     def receive(
-        self, size: int, contents: str, source: int | None, tag: int, store: Callable[[Array], None]
+        self, contents: str, source: int | None, tag: int, store: Callable[[Array], None]
     ) -> Delivery:
         """`store` gets the bytes, if they are the `contents` expected."""
-        message, mpi = np.zeros(_LABEL_BYTES + size, np.uint8), load_mpi()
-        peer = mpi.ANY_SOURCE if source is None else source
-        request = self.watch.comm.Irecv(message, peer, self._tag(tag, source))
+        receive = Receive(self.watch.comm, source, self._tag(tag, source))
 
-        def unwrap(sender: int, truncated: bool) -> None:
-            label = message[:_LABEL_BYTES].tobytes()
-            if truncated or label != _label(contents):
-                sent = "more" if truncated else label.decode().strip()
+        def unwrap() -> int:
+            sender, label = receive.source, receive.message[:_LABEL_BYTES].tobytes()
+            assert sender is not None
+            if label != _label(contents):
+                sent = label.decode().strip()
                 raise MismatchError(
                     f"recv expected {contents}, but rank {sender} sent {sent}", [sender]
                 )
-            store(message[_LABEL_BYTES:])
+            store(receive.message[_LABEL_BYTES:])
+            return sender
 
-        return self._keep(Delivery(self, "recv", {source: request}, unwrap))
+        return self._keep(Delivery(self, "recv", {source: receive}, unwrap))
 
     def meet(self, ranks: list[int], label: str, timeout: float | None) -> None:
         """Return once all these ranks have called this."""
@@ -97,8 +94,8 @@ class Delivery:
         self,
         post: Post,
         label: str,
-        requests: dict[int | None, MPI.Request],
-        unwrap: Callable[[int, bool], None] | None = None,
+        requests: dict[int | None, Request],
+        unwrap: Callable[[], int] | None = None,  # it returns the sender
     ) -> None:
         self._post = post
         self._label = label
@@ -117,8 +114,6 @@ class Delivery:
         except BaseException as error:
             self._error = error
             leaving.keep_forever(self.requests)
-            for request in self.requests.values() if self._unwrap else ():
-                request.Cancel()
             if self.requests:  # a message that comes late would be taken for the next one
                 self._post.abandon(error)
             self.requests = {}
@@ -127,20 +122,16 @@ class Delivery:
     def Test(self) -> bool:
         if self._error:
             raise self._error
-        mpi = load_mpi()
+        match_receives()
         for peer, request in list(self.requests.items()):
-            status, truncated = mpi.Status(), False
             try:
-                if not request.Test(status):
+                if not request.Test():
                     continue
-            except mpi.Exception as error:
-                truncated = error.Get_error_class() == mpi.ERR_TRUNCATE
-                if not truncated:
-                    raise RingError(f"{self._label} failed: {error}", self.absent(None)) from error
+            except load_mpi().Exception as error:
+                raise RingError(f"{self._label} failed: {error}", self.absent(None)) from error
             del self.requests[peer]
             if self._unwrap:
-                self.source = status.Get_source() if peer is None else peer
-                self._unwrap(self.source, truncated)
+                self.source = self._unwrap()
         return not self.requests
 
     def activity(self) -> tuple[int, str, bool]:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from ringcoll._caller import call_site
 from ringcoll._errors import RingTimeoutError, log, name_ranks
+from ringcoll._link.inbox import match_receives
 from ringcoll._settings import Settings
 
 # A rank with a core to itself stays awake through the usual skew between training steps.
@@ -65,6 +66,7 @@ class Waiter:
     def idle(self, waited: float, peer: int | None) -> None:
         """Sleep a little, in a wait that has gone `waited` seconds without progress."""
         witness, (timeout, warn_after, *_) = self._witness, self.settings
+        match_receives()
         witness.check(peer)
         number = witness.activity()[0]
         warns = warn_after < timeout and number != self._warned_in_call

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ringcoll._errors import RingError, RingTimeoutError, summarize
+from ringcoll._link.inbox import cancel_receives
 from ringcoll._link.job import Tag
 from ringcoll._link.library import running_mpi
 from ringcoll._link.notices import Broken, Left, Roll, Waiting
@@ -93,11 +94,13 @@ class Watch:
             reason = f"rank {self.rank} was interrupted by {summarize(error)}"
             self.broken = self._heard or self._verdict or Broken(False, reason, [self.rank])
         self.refusal = f"this ring is broken and takes no more calls: {self.broken.reason}"
+        cancel_receives(self.comm)
         if not self._heard:
             self._tell(self.present(), self.broken._replace(call=self.activity()[0]))
 
     def leave(self, reason: str) -> None:
         self.refusal = self.refusal or f"this ring has been closed: this rank {reason}"
+        cancel_receives(self.comm)
         self._tell(set(range(self.ranks)) - {self.rank}, Left(self.activity()[0], reason))
 
     def is_quiet(self) -> bool:

@@ -124,8 +124,7 @@ class Group(dist.ProcessGroup):
             if x.numel():
                 x.data.copy_(torch.from_numpy(data).view(x.dtype).view(x.shape))
 
-        size, post = x.numel() * x.element_size(), self.ring._engine.post
-        return MessageWork(post.receive(size, _contents(x), source, tag, store))
+        return MessageWork(self.ring._engine.post.receive(_contents(x), source, tag, store))
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Any:
         return self.recv(tensors, None, tag)

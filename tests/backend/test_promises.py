@@ -38,10 +38,20 @@ def test_a_message_of_the_wrong_size(count):
     if RANK == 1:
         dist.send(torch.ones(count), 0)
     elif RANK == 0:
-        with pytest.raises(rc.MismatchError, match="rank 1 sent"):
+        with pytest.raises(rc.MismatchError, match=f"rank 1 sent {count} elements"):
             dist.recv(x := torch.zeros(2), 1)
         assert not x.any()
     dist.barrier()
+
+
+def test_receives_are_filled_in_order_while_their_rank_waits_elsewhere():
+    other_group, xs = dist.new_group(), [torch.zeros(n) for n in (100_000, 2, 100_000)]
+    works = [dist.irecv(x, source) for x, source in zip(xs, (1, None, 1)) if RANK == 0]
+    for value, x in enumerate(xs if RANK == 1 else (), 1):
+        dist.send(x + value, 0)
+    dist.barrier(other_group)
+    for value, (work, x) in enumerate(zip(works, xs), 1):
+        assert work.wait() and (x == value).all()
 
 
 def test_a_late_rank_inside_ddps_backward_pass():
