@@ -47,11 +47,9 @@ sanitize: $(VENV)/.testable
 clean:
 	rm -rf .venv-* build dist *.egg-info ringcoll/*.so
 
-$(VENV)/.installed: setup.cfg setup.py $(wildcard ringcoll/csrc/*)
+$(VENV)/.installed: PACKAGES = --editable ".[$(MPI),examples]"
+$(VENV)/.testable: PACKAGES = --editable ".[$(MPI),examples,test]" --editable dropin $(TORCH)
+$(VENV)/.installed $(VENV)/.testable: setup.cfg setup.py $(wildcard ringcoll/csrc/*)
 	$(PYTHON) -m venv "$(VENV)"
-	$(PIP) --editable ".[$(MPI),examples]"
-	touch "$@"
-
-$(VENV)/.testable: $(VENV)/.installed
-	$(PIP) --editable ".[test]" --editable dropin $(TORCH)
-	touch "$@"
+	$(PIP) $(PACKAGES)
+	touch "$(VENV)/.installed" "$@"

@@ -9,4 +9,6 @@ settings.load_profile("seeded")
 os.environ.setdefault("OMPI_ALLOW_RUN_AS_ROOT", "1")
 os.environ.setdefault("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
 os.environ.setdefault("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
+# It also spends a second of each job looking for fast networks.
+os.environ.setdefault("OMPI_MCA_pml", "ob1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -5,16 +5,21 @@ from launching import ROOT, TWO_HOSTS, run_on_ranks
 
 from ringcoll._launch.mpiexec import MPICH, find_mpiexec
 
+# Importing torch costs each rank seconds, and these files learn nothing from a larger ring.
+CORE_ONLY = [
+    f"--ignore={ROOT}/tests/ranks/test_{name}.py" for name in ("gradients", "horovod", "tensors")
+]
+
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 7])
 def test_on_ranks(ranks):
-    run_on_ranks(ranks, ROOT / "tests/ranks")
+    run_on_ranks(ranks, ROOT / "tests/ranks", *(CORE_ONLY if ranks > 4 else ()))
 
 
 def test_on_a_ring_that_mixes_links():
     if find_mpiexec().family != MPICH:
         pytest.skip("only MPICH can pretend that one host is two")
-    run_on_ranks(4, ROOT / "tests/ranks", "-k", "not (mpi- or horovod or torch)", **TWO_HOSTS)
+    run_on_ranks(4, ROOT / "tests/ranks", *CORE_ONLY, "-k", "not mpi-", **TWO_HOSTS)
 
 
 @pytest.mark.slow
