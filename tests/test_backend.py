@@ -8,7 +8,7 @@ from launching import RINGCOLL, ROOT, mpiexec, output_of, run, run_on_ranks
 pytest.importorskip("torch")
 
 
-@pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.slow), 3, 4])
+@pytest.mark.parametrize("ranks", [*(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3)), 4])
 def test_on_ranks(ranks):
     run_on_ranks(ranks, ROOT / "tests/backend")
 

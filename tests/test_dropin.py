@@ -57,7 +57,8 @@ def test_horovodrun(tmp_path):
     assert "elastic training is not supported" in run([HOROVODRUN, "--min-np", "1", "true"]).stderr
 
 
-@pytest.mark.parametrize("ranks", [pytest.param("2", marks=pytest.mark.slow), "3"])
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", ["2", "3"])
 def test_training_gives_the_same_bits_everywhere_and_every_time(ranks, tmp_path):
     script = (sys.executable, ROOT / "scripts/hvd/train_digits.py")
     trace = ("--timeline-filename", tmp_path / "trace.json")

@@ -143,6 +143,24 @@ if rc.rank() > 0:
     assert (job.returncode, job.stdout, job.stderr) == (0, "", "")
 
 
+def test_leaving_while_another_rank_finishes_making_the_ring_is_no_error():
+    code = """
+import sys, time, ringcoll as rc
+from ringcoll._link.waiting import Waiter
+
+def lag(frame, event, _):
+    # Rank 1 is woken just after each of set-up's messages has arrived, as on a busy machine.
+    if event == "return" and frame.f_code is Waiter.wait.__code__ and rc.rank() == 1:
+        time.sleep(0.3)
+        frame.f_locals["self"].idle(0.3, None)
+
+sys.setprofile(lag)
+rc.Ring()
+"""
+    job = mpiexec(2, "-c", code)
+    assert (job.returncode, job.stderr) == (0, "")
+
+
 def test_forked_children_leave_the_ring_alone():
     code = """
 import multiprocessing, os, sys, ringcoll as rc

@@ -5,7 +5,7 @@ from launching import ROOT, TWO_HOSTS, run_on_ranks
 
 from ringcoll._launch.mpiexec import MPICH, find_mpiexec
 
-# Importing torch costs each rank seconds, and these files learn nothing from a larger ring.
+# Importing torch costs each rank seconds, so these files run on some rank counts only.
 CORE_ONLY = [
     f"--ignore={ROOT}/tests/ranks/test_{name}.py" for name in ("gradients", "horovod", "tensors")
 ]
@@ -13,7 +13,7 @@ CORE_ONLY = [
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 7])
 def test_on_ranks(ranks):
-    run_on_ranks(ranks, ROOT / "tests/ranks", *(CORE_ONLY if ranks > 4 else ()))
+    run_on_ranks(ranks, ROOT / "tests/ranks", *(CORE_ONLY if ranks in (2, 7) else ()))
 
 
 def test_on_a_ring_that_mixes_links():

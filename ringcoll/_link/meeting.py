@@ -21,6 +21,9 @@ from ringcoll._settings import Settings
 if TYPE_CHECKING:
     from mpi4py import MPI
 
+# Once all have arrived, a rank that leaves has most likely finished the meeting ahead of this one.
+_STRAGGLER_SECONDS = 1.5
+
 
 class Meeting:
     """Set-up uses MPI's collectives, in their nonblocking forms so that it has deadlines too."""
@@ -36,6 +39,7 @@ class Meeting:
         self._look_every = 0.1 + 0.0005 * self.ranks**2
         self._next_look = time.monotonic() + self._look_every
         self._posted = False
+        self._patient_until = 0.0
         leaving.free_closed_rings()
         self.comm, request = parent.Idup()
         self._wait(request, self.comm)
@@ -43,6 +47,7 @@ class Meeting:
 
     def share(self, value: object) -> list[Any]:
         """Every rank's `value`."""
+        self._patient_until = time.monotonic() + _STRAGGLER_SECONDS
         own = pickle.dumps(value)
         size, sizes = np.array([len(own)]), np.empty(self.ranks, int)
         self._wait(self.comm.Iallgather(size, sizes), size, sizes)
@@ -67,6 +72,8 @@ class Meeting:
         if not self._posted:
             self._posted = True
             self._board.post(self._topic(self.rank), "here")
+        if time.monotonic() < self._patient_until:
+            return
         reasons = [self._board.read(departure_topic(rank)) for rank in self._world_ranks]
         # Read second: a rank that left because of a failure posted this first.
         if verdict := self._board.read(self._topic("verdict")):

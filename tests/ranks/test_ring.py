@@ -99,8 +99,9 @@ def test_the_users_wildcard_receive_gets_nothing(rank, size):
     comm.Free()
 
 
-def test_thousands_of_communicators(size, needs):
+def test_thousands_of_communicators(size, needs, monkeypatch):
     needs(2, 2)
+    monkeypatch.setenv("RINGCOLL_SEGMENT_BYTES", "4096")  # small slots are quicker to allocate
     for turn in range(5000):
         if turn == 500:
             before = resident_mib()
@@ -113,7 +114,7 @@ def test_thousands_of_communicators(size, needs):
 def test_forgotten_rings_are_freed(needs):
     needs(2, 2)
     # More than MPICH has communicators for.
-    assert all(rc.allreduce(1, comm=rc.Ring()) == 2 for _ in range(2500))
+    assert all(rc.allreduce(1, comm=rc.Ring(segment_bytes=4096)) == 2 for _ in range(2500))
 
 
 @pytest.mark.parametrize("kernels", ["auto", "numpy"])
