@@ -89,7 +89,7 @@ static char *memory_of(PyObject *memory) {
 static PyObject *pack(WorkObject *self, PyObject *memory) {
     char *payload = memory_of(memory);
     if (PyErr_Occurred()) return NULL;
-    work_pack(&self->work, payload);
+    work_pack(&self->work, payload, false);
     Py_RETURN_NONE;
 }
 

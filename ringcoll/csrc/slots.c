@@ -2,19 +2,12 @@
 
 #include <sched.h>
 #include <string.h>
-#include <time.h>
 
 typedef struct {
     Patience *patience;
     int spun;
     double since;
 } Wait;
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
 
 /* The one place that waits. */
 static inline bool wait_more(Wait *wait, int64_t peer) {
@@ -149,7 +142,10 @@ static bool move(Host *host, const Work *work, const Stage *stage, int64_t segme
 
     while (!(out = free_slot(host)))
         if (!wait_more(&wait, reader_of_next_slot(host))) return false;
-    memcpy(out->data, outgoing, bytes);
+    bool streaming = begin_handover(&host->handover, bytes);
+    copy_bytes(out->data, outgoing, bytes, streaming);
+    if (streaming) finish_streaming();
+    end_handover(&host->handover, bytes);
     send_slot(host, out, stage->target, bytes);
     if (keeps_later && stage->flags & KEEP) work_apply(work, stage, segment, NULL, NULL);
     return true;
@@ -182,8 +178,13 @@ static void prefetch_payloads(const Host *host, const char *payloads, int64_t by
 Verdict run_on_host(Host *host, const char *digest, const Work *work, Patience *patience) {
     const Schedule *schedule = work->schedule;
     char *payloads = payloads_of(host, host->calls + 1, schedule->payload_bytes);
-    if (schedule->fold_count) work_pack(work, payloads + host->rank * host->share_bytes);
-    else patience->let_others_run(patience);
+    if (schedule->fold_count) {
+        bool streaming = begin_handover(&host->handover, schedule->payload_bytes);
+        work_pack(work, payloads + host->rank * host->share_bytes, streaming);
+        end_handover(&host->handover, schedule->payload_bytes);
+    } else {
+        patience->let_others_run(patience);
+    }
     Verdict verdict = agree(host, digest, schedule->payload_bytes, patience);
     if (verdict != AGREED) return verdict;
     if (schedule->fold_count) {

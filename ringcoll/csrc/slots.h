@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+#include "handover.h"
 #include "work.h"
 
 enum { DIGEST_BYTES = 16 };
@@ -44,6 +45,7 @@ typedef struct {
     uint64_t calls, messages, sent_bytes;
     unsigned next_slot;
     bool transferring;
+    Handover handover;
 } Host;
 
 typedef struct Patience {

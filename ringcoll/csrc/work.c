@@ -38,12 +38,19 @@ bool work_streams(const Work *work) {
     return work->schedule->output_bytes >= STREAM_FROM_BYTES;
 }
 
-void work_pack(const Work *work, char *payload) {
+void copy_bytes(char *to, const char *from, int64_t bytes, bool streaming) {
+    if (to == from || !bytes) return;
+    if (streaming) loops->stream(to, from, bytes);
+    else memcpy(to, from, bytes);
+}
+
+void work_pack(const Work *work, char *payload, bool streaming) {
     for (int64_t i = 0; i < work->schedule->tensor_count; i++) {
         const Packing *packing = work->schedule->packings + i;
-        if (packing->input_bytes)
-            memcpy(payload + packing->payload_offset, work->inputs[i], packing->input_bytes);
+        copy_bytes(payload + packing->payload_offset, work->inputs[i], packing->input_bytes,
+                   streaming);
     }
+    if (streaming) finish_streaming();
 }
 
 typedef struct {
@@ -150,12 +157,6 @@ static inline bool next_run(Runs *runs) {
     return true;
 }
 
-static inline void keep(char *output, const char *value, int64_t bytes, bool streaming) {
-    if (output == value) return;
-    if (streaming) loops->stream(output, value, bytes);
-    else memcpy(output, value, bytes);
-}
-
 /* A run that is kept, and so is narrow. `input`, `received` and `outgoing` may each be null. */
 static void keep_run(const Schedule *schedule, const Runs *run, int64_t flags, const char *input,
                      const char *received, int64_t widening, char *outgoing, bool streaming) {
@@ -173,7 +174,7 @@ static void keep_run(const Schedule *schedule, const Runs *run, int64_t flags, c
         } else if (outgoing) {
             memcpy(outgoing + at, value, size);
         }
-        keep(run->output + at, value, size, streaming);
+        copy_bytes(run->output + at, value, size, streaming);
     }
 }
 

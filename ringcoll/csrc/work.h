@@ -46,7 +46,9 @@ typedef struct {
 int64_t count_output_bytes(const Schedule *schedule);
 /* Whether the outputs are large, and so are written past the cache. */
 bool work_streams(const Work *work);
-void work_pack(const Work *work, char *payload);
+/* Streamed bytes bypass the cache. Others can read them only after `finish_streaming`. */
+void copy_bytes(char *to, const char *from, int64_t bytes, bool streaming);
+void work_pack(const Work *work, char *payload, bool streaming);
 void work_fold(const Work *work, const char *payloads, int64_t stride, int64_t first_rank);
 int64_t work_apply(const Work *work, const Stage *stage, int64_t segment, const char *received,
                    char *outgoing);

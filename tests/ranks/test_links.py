@@ -47,3 +47,13 @@ def test_without_enough_shared_memory(rank, size):
             rc.Ring(link="shm")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("count", [601, 40_001])
+def test_streamed_and_ordinary_copies_give_the_same_bits(rank, size, count):
+    """A ring tries both kinds at each size within its first few hundred copies."""
+    ramp = np.arange(count, dtype=np.int32)
+    with rc.Ring() as ring:
+        for turn in range(300):
+            _, total = rc.grouped_allreduce([np.int64(1), ramp + turn * rank], comm=ring)
+            assert (total == ramp * size + turn * sum(range(size))).all()
