@@ -55,12 +55,13 @@ def test_every_half_precision_value(use_native, op, dtype):
 
 
 @pytest.mark.parametrize("dtype", [*HALVES, np.dtype("f"), np.dtype("D")], ids=str)
-def test_adasum_has_the_bits_of_numpy(use_native, dtype):
+@pytest.mark.parametrize(("ranks", "pairs"), [(2, [(0, 1)]), (7, [(0, 4), (4, 1), (4, 2)])])
+def test_adasum_has_the_bits_of_numpy(use_native, dtype, ranks, pairs):
     element, results = element_of(dtype), []
-    leaves = [reference.random_array(r, 40_003, dtype).view(element.storage) for r in range(7)]
+    leaves = [reference.random_array(r, 40_003, dtype).view(element.storage) for r in range(ranks)]
     for native in (use_native, False):
         tree, root = Tree(leaves, element, native), np.empty_like(leaves[0])
-        tree.weights[:] = np.random.default_rng(2).random((7, 2))
+        tree.weights[:] = np.random.default_rng(2).random((ranks, 2))
         tree.write_root(root)
-        results.append((tree.dots(0, 4), tree.dots(4, 1), root.tobytes()))
+        results.append(([tree.dots(*pair) for pair in pairs], root.tobytes()))
     assert results[0] == results[1]

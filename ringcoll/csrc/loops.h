@@ -20,14 +20,17 @@ enum { DOT_LANES = 16 };
 /* result = op(partial, own). `result` may be either operand, but overlaps neither in part. */
 typedef void (*Combine)(void *result, const void *partial, const void *own, size_t n, int divisor);
 
+typedef void Blend(void *result, const void *a, const void *b, size_t n, const double weights[2]);
+typedef void Dots(double sums[3][DOT_LANES], const void *a, const void *b, size_t n);
+
 typedef struct {
     const char *name;
     Combine combine[TYPE_COUNT][OP_COUNT][FORM_COUNT];
     void (*to_doubles)(double *result, const void *values, size_t n, int type);
     void (*from_doubles)(void *result, const double *values, size_t n, int type);
-    void (*blend)(double *a, const double *b, size_t n, const double weights[2]);
+    Blend *blend_doubles, *blend_floats, *blend_floats_to_floats;
     /* n is a multiple of DOT_LANES. */
-    void (*dots)(double sums[3][DOT_LANES], const double *a, const double *b, size_t n);
+    Dots *dots_of_doubles, *dots_of_floats;
     /* A copy that bypasses the cache where the processor can. Follow with finish_streaming. */
     void (*stream)(char *to, const char *from, size_t bytes);
 } Loops;

@@ -87,26 +87,36 @@ TARGET static void from_doubles(void *result, const double *values, size_t n, in
     }
 }
 
-TARGET static void blend(double *a, const double *b, size_t n, const double weights[2]) {
-    const double left = weights[0], right = weights[1];
-    EACH(a[i] = left * a[i] + right * b[i]);
-}
+#define BLEND(name, In, Out)                                                                     \
+    TARGET static void name(void *result, const void *a, const void *b, size_t n,                \
+                            const double weights[2]) {                                           \
+        const double left = weights[0], right = weights[1];                                      \
+        EACH(((Out *)result)[i] = (Out)(left * ((const In *)a)[i] + right * ((const In *)b)[i])); \
+    }
+BLEND(blend_doubles, double, double)
+BLEND(blend_floats, float, double)
+BLEND(blend_floats_to_floats, float, float)
 
-TARGET static void dots(double sums[3][DOT_LANES], const double *a, const double *b, size_t n) {
-    typedef double Four __attribute__((vector_size(32)));
-    Four lanes[3][DOT_LANES / 4];
-    memcpy(lanes, sums, sizeof lanes);
-    for (size_t i = 0; i < n; i += DOT_LANES)
-        for (int j = 0; j < DOT_LANES / 4; j++) {
-            Four x, y;
-            memcpy(&x, a + i + 4 * j, sizeof x);
-            memcpy(&y, b + i + 4 * j, sizeof y);
-            lanes[0][j] += x * y;
-            lanes[1][j] += x * x;
-            lanes[2][j] += y * y;
-        }
-    memcpy(sums, lanes, sizeof lanes);
-}
+typedef double Four __attribute__((vector_size(32)));
+#define FOUR_AT(values, at) ((Four){values[at], values[at + 1], values[at + 2], values[at + 3]})
+
+#define DOTS(name, T)                                                                            \
+    TARGET static void name(double sums[3][DOT_LANES], const void *left, const void *right,      \
+                            size_t n) {                                                          \
+        const T *a = left, *b = right;                                                           \
+        Four lanes[3][DOT_LANES / 4];                                                            \
+        memcpy(lanes, sums, sizeof lanes);                                                       \
+        for (size_t i = 0; i < n; i += DOT_LANES)                                                \
+            for (int j = 0; j < DOT_LANES / 4; j++) {                                            \
+                Four x = FOUR_AT(a, i + 4 * j), y = FOUR_AT(b, i + 4 * j);                       \
+                lanes[0][j] += x * y;                                                            \
+                lanes[1][j] += x * x;                                                            \
+                lanes[2][j] += y * y;                                                            \
+            }                                                                                    \
+        memcpy(sums, lanes, sizeof lanes);                                                       \
+    }
+DOTS(dots_of_doubles, double)
+DOTS(dots_of_floats, float)
 
 #define INTEGER_ROW(sign, bits)                                                                  \
     [sign##bits] = {[SUM] = {U##bits##_SUM},                                                     \
@@ -131,7 +141,10 @@ const Loops LOOPS = {
     },
     .to_doubles = to_doubles,
     .from_doubles = from_doubles,
-    .blend = blend,
-    .dots = dots,
+    .blend_doubles = blend_doubles,
+    .blend_floats = blend_floats,
+    .blend_floats_to_floats = blend_floats_to_floats,
+    .dots_of_doubles = dots_of_doubles,
+    .dots_of_floats = dots_of_floats,
     .stream = stream,
 };
