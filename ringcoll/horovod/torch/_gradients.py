@@ -17,9 +17,9 @@ from ringcoll.horovod.torch.mpi_ops import sparse_allreduce_async
 
 Parameters = list[torch.Tensor]
 
-# A few buckets are enough to overlap, and each that goes to the background thread costs over half
-# a millisecond when no core is free for it.
-_BUCKETS, _LEAST_BUCKET_BYTES, _MOST_BUCKET_BYTES = 3, 1 << 20, 32 << 20
+# Two buckets are enough to overlap, and each that goes to the background thread costs a step about
+# 2 ms when no core is free for it.
+_BUCKETS, _LEAST_BUCKET_BYTES, _MOST_BUCKET_BYTES = 2, 1 << 20, 32 << 20
 
 # A parameter reports to the newest optimizer that has it, so an abandoned one falls silent.
 _hooks = WeakIdKeyDictionary()
