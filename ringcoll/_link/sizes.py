@@ -7,9 +7,11 @@ _SHM_SEGMENT_BYTES = 256 << 10
 # One element of the largest dtype; and a size at which the buffers stay well within 64 MiB.
 _LEAST_SEGMENT_BYTES, _MOST_SEGMENT_BYTES = 32, 4 << 20
 
-# Every rank reads every payload, so the limit is on their total. On two ranks the ring's extra
-# steps cost less than the extra copying from about half of this each, on either link.
+# Every rank reads every payload, so the limit is on their total. On two ranks over MPI, the
+# ring's extra steps cost less than the extra copying from about half of this each.
 _PAYLOADS_BYTES = 64 << 10
+# In shared memory a step costs only as much as letting this many bytes ride along.
+_SHM_STEP_BYTES = 6 << 10
 _LEAST_RIDE_BYTES = 64
 
 
@@ -17,4 +19,7 @@ def sizes_for(ranks: int, asked_segment_bytes: int | None, all_shm: bool) -> tup
     """The largest payload, and the largest segment."""
     segment = asked_segment_bytes or (_SHM_SEGMENT_BYTES if all_shm else _MPI_SEGMENT_BYTES)
     segment = min(max(segment, _LEAST_SEGMENT_BYTES), _MOST_SEGMENT_BYTES)
-    return min(max(_PAYLOADS_BYTES // ranks, _LEAST_RIDE_BYTES), segment), segment
+    ride = _PAYLOADS_BYTES // ranks
+    if all_shm:
+        ride = min(ride, _SHM_STEP_BYTES * (ranks - 1))
+    return min(max(ride, _LEAST_RIDE_BYTES), segment), segment

@@ -75,14 +75,15 @@ static PyObject *next_payloads(SharedObject *self, PyObject *size) {
                                    (host->ranks - 1) * host->share_bytes + bytes, PyBUF_WRITE);
 }
 
-static PyObject *view_of(const Host *host, Slot *slot) {
+static PyObject *view_of(const Host *host, Slot *slot, int64_t start) {
     if (!slot) Py_RETURN_NONE;
-    return PyMemoryView_FromMemory(slot->data, host->slot_stride - sizeof(Slot), PyBUF_WRITE);
+    int64_t room = host->slot_stride - sizeof(Slot);
+    return PyMemoryView_FromMemory(slot->data + start, room - start, PyBUF_WRITE);
 }
 
 static PyObject *try_receive(SharedObject *self, PyObject *source) {
     self->reading = arrived_slot(&self->host, PyLong_AsLongLong(source));
-    return view_of(&self->host, self->reading);
+    return view_of(&self->host, self->reading, self->reading ? self->reading->start : 0);
 }
 
 static PyObject *release(SharedObject *self, PyObject *source) {
@@ -91,7 +92,7 @@ static PyObject *release(SharedObject *self, PyObject *source) {
 }
 
 static PyObject *try_reserve(SharedObject *self, PyObject *Py_UNUSED(ignored)) {
-    return view_of(&self->host, free_slot(&self->host));
+    return view_of(&self->host, free_slot(&self->host), 0);
 }
 
 static PyObject *slowest_reader(SharedObject *self, PyObject *Py_UNUSED(ignored)) {
@@ -101,7 +102,7 @@ static PyObject *slowest_reader(SharedObject *self, PyObject *Py_UNUSED(ignored)
 static PyObject *send_reserved(SharedObject *self, PyObject *args) {
     long long target, bytes;
     if (!PyArg_ParseTuple(args, "LL", &target, &bytes)) return NULL;
-    send_slot(&self->host, free_slot(&self->host), target, bytes);
+    send_slot(&self->host, free_slot(&self->host), target, 0, bytes);
     Py_RETURN_NONE;
 }
 

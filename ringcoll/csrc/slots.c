@@ -34,7 +34,7 @@ static inline bool wait_more(Wait *wait, int64_t peer) {
 static int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 void lay_out(Host *host, int64_t ride_bytes, int64_t segment_bytes) {
-    host->mailbox_stride = sizeof(Mailbox) + round_up(ride_bytes, LINE_BYTES);
+    host->mailbox_stride = sizeof(Mailbox) + PAYLOADS_PER_MAILBOX * round_up(ride_bytes, LINE_BYTES);
     host->slot_stride = sizeof(Slot) + round_up(segment_bytes, LINE_BYTES);
     host->share_bytes = round_up(2 * host->mailbox_stride + SLOT_COUNT * host->slot_stride, 4096);
 }
@@ -50,9 +50,18 @@ static inline Slot *slot_at(const Host *host, int64_t rank, unsigned index) {
                     index % SLOT_COUNT * host->slot_stride);
 }
 
+/* Where to put `bytes` on this turn. Lines that the reader has only just read are slow to write, so
+ * using all the room in rotation halves the time of a 64 KiB call. Below 2 KiB it gains nothing. */
+static inline int64_t rotated(uint64_t turn, int64_t bytes, int64_t room) {
+    if (bytes < 2048) return 0;
+    int64_t size = round_up(bytes, LINE_BYTES);
+    return turn % (room / size) * size;
+}
+
 char *payloads_of(const Host *host, uint64_t call, int64_t payload_bytes) {
     Mailbox *first = mailbox(host, 0, call);
-    return payload_bytes <= (int64_t)sizeof first->tiny_payload ? first->tiny_payload : first->payload;
+    if (payload_bytes <= (int64_t)sizeof first->tiny_payload) return first->tiny_payload;
+    return first->payload + rotated(call / 2, payload_bytes, host->mailbox_stride - sizeof(Mailbox));
 }
 
 Verdict agree(Host *host, const char *digest, int64_t payload_bytes, Patience *patience) {
@@ -90,7 +99,8 @@ int64_t reader_of_next_slot(const Host *host) {
     return atomic_load_explicit(&slot->ticket, memory_order_relaxed) % host->ranks;
 }
 
-void send_slot(Host *host, Slot *slot, int64_t target, int64_t bytes) {
+void send_slot(Host *host, Slot *slot, int64_t target, int64_t start, int64_t bytes) {
+    slot->start = start;
     uint64_t next = ticket(host, host->peers[target].sent++, target);
     atomic_store_explicit(&slot->ticket, next, memory_order_release);
     host->next_slot++;
@@ -135,18 +145,19 @@ static bool move(Host *host, const Work *work, const Stage *stage, int64_t segme
     bool keeps_later = outgoing && !in; /* so that the neighbour need not wait for that */
     if (sends && !outgoing) outgoing = host->scratch;
     if (!keeps_later)
-        bytes = work_apply(work, stage, segment, in ? in->data : NULL,
+        bytes = work_apply(work, stage, segment, in ? in->data + in->start : NULL,
                            outgoing == host->scratch ? outgoing : NULL);
     if (in) release_slot(host, in, stage->source);
     if (!sends) return true;
 
     while (!(out = free_slot(host)))
         if (!wait_more(&wait, reader_of_next_slot(host))) return false;
+    int64_t start = rotated(host->next_slot / SLOT_COUNT, bytes, host->slot_stride - sizeof(Slot));
     bool streaming = begin_handover(&host->handover, bytes);
-    copy_bytes(out->data, outgoing, bytes, streaming);
+    copy_bytes(out->data + start, outgoing, bytes, streaming);
     if (streaming) finish_streaming();
     end_handover(&host->handover, bytes);
-    send_slot(host, out, stage->target, bytes);
+    send_slot(host, out, stage->target, start, bytes);
     if (keeps_later && stage->flags & KEEP) work_apply(work, stage, segment, NULL, NULL);
     return true;
 }

@@ -18,6 +18,9 @@ enum { LINE_BYTES = 128 };
 /* With fewer than two windows, every rank could end up waiting for a free slot. */
 enum { SLOT_COUNT = 4 };
 
+/* A mailbox has room for this many of the largest payloads: see `rotated`. */
+enum { PAYLOADS_PER_MAILBOX = 16 };
+
 /* A tiny payload shares the line that readers poll, and so arrives in one transfer. */
 typedef struct {
     _Atomic uint64_t call;
@@ -28,6 +31,7 @@ typedef struct {
 
 typedef struct {
     _Atomic uint64_t ticket; /* 0 when free; else names the reader, and counts its segments */
+    int64_t start; /* where in `data` the segment lies */
     _Alignas(LINE_BYTES) char data[];
 } Slot;
 
@@ -70,7 +74,7 @@ Verdict agree(Host *host, const char *digest, int64_t payload_bytes, Patience *p
 /* These four never wait. The first two return null if they would have to. */
 Slot *free_slot(Host *host);
 Slot *arrived_slot(Host *host, int64_t source);
-void send_slot(Host *host, Slot *slot, int64_t target, int64_t bytes);
+void send_slot(Host *host, Slot *slot, int64_t target, int64_t start, int64_t bytes);
 void release_slot(Host *host, Slot *slot, int64_t source);
 int64_t reader_of_next_slot(const Host *host);
 

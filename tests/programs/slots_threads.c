@@ -6,7 +6,8 @@
 
 #include "slots.h"
 
-enum { RANKS = 3, SHARE = 40, COUNT = RANKS * SHARE, BYTES = COUNT * 4, SEGMENT = 32, CALLS = 3000 };
+/* A chunk is four and a half segments, and the half is large enough to rotate and to be streamed. */
+enum { RANKS = 3, SEGMENT = 4096, SHARE = 4608, COUNT = RANKS * SHARE, BYTES = COUNT * 4, CALLS = 500 };
 enum { RING, RIDE, EXCHANGE, DISAGREE, KINDS };
 
 static char *memory;

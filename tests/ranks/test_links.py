@@ -49,11 +49,11 @@ def test_without_enough_shared_memory(rank, size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-@pytest.mark.parametrize("count", [601, 40_001])
-def test_streamed_and_ordinary_copies_give_the_same_bits(rank, size, count):
-    """A ring tries both kinds at each size within its first few hundred copies."""
+@pytest.mark.parametrize("count", [601, 10_001])
+def test_repeats_of_one_size_stay_right(rank, size, count):
+    """They rotate through the mailboxes and slots, and try both ordinary and streamed copies."""
     ramp = np.arange(count, dtype=np.int32)
-    with rc.Ring() as ring:
+    with rc.Ring(kernels="numpy" if rank == 2 else "auto") as ring:
         for turn in range(300):
             _, total = rc.grouped_allreduce([np.int64(1), ramp + turn * rank], comm=ring)
             assert (total == ramp * size + turn * sum(range(size))).all()
