@@ -15,11 +15,14 @@ for count in (12, 2_000_000):
     x = inputs[rank]
     chunk = rc.reduce_scatter(x)
     reference.assert_same_bits(chunk, reference.reduce_scatter(inputs, rank, order=ORDER))
-    before = int(counter.read_text())
     total = rc.allreduce(x)
-    rc.barrier()
-    sent = int(counter.read_text()) - before
     reference.assert_same_bits(total, reference.allreduce(inputs, order=ORDER))
     assert np.array_equal(rc.all_gather(chunk), total)
+
+readings = []
+for _ in range(4):
+    rc.barrier()  # until then, the last call's bytes may still be leaving
+    readings.append(int(counter.read_text()))
+    rc.allreduce(x)
 if rank == 0:
-    print(sent / x.nbytes)
+    print(np.diff(readings).min() / x.nbytes)  # TCP may send some bytes twice
