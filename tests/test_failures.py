@@ -43,7 +43,8 @@ def with_each_culprit(start):
 def assert_blamed(job, culprit, error, *phrases):
     assert job.returncode != 0
     blames = [report for report in reports(job) if "error" in report]
-    assert {report["rank"] for report in blames} == {0, 1, 2} - {culprit}, job.stderr
+    # Open MPI wakes a stopped rank before ending it, so the culprit may report the verdict too.
+    assert {report["rank"] for report in blames} | {culprit} == {0, 1, 2}, job.stderr
     for blame in blames:
         assert (blame["error"], blame["ranks"]) == (error, [culprit])
         for phrase in (f"rank {culprit} ", "allreduce 'grads'", "faulty.py:", *phrases):
