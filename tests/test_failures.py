@@ -40,11 +40,11 @@ def with_each_culprit(start):
         return list(enumerate(pool.map(start, "012")))
 
 
-def assert_blamed(job, culprit, error, *phrases):
+def assert_blamed(job, culprit, error, *phrases, may_wake=False):
     assert job.returncode != 0
     blames = [report for report in reports(job) if "error" in report]
-    # Open MPI wakes a stopped rank before ending it, so the culprit may report the verdict too.
-    assert {report["rank"] for report in blames} | {culprit} == {0, 1, 2}, job.stderr
+    reporters = {report["rank"] for report in blames} - ({culprit} if may_wake else set())
+    assert reporters == {0, 1, 2} - {culprit}, job.stderr
     for blame in blames:
         assert (blame["error"], blame["ranks"]) == (error, [culprit])
         for phrase in (f"rank {culprit} ", "allreduce 'grads'", "faulty.py:", *phrases):
@@ -80,7 +80,8 @@ def test_a_rank_is_stopped(when, phrases):
         return mpiexec(3, FAULTY, "SIGSTOP", rank, when, RINGCOLL_TIMEOUT="2", timeout=40)
 
     for culprit, job in with_each_culprit(start):
-        assert_blamed(job, culprit, "RingTimeoutError", *phrases)
+        # Open MPI wakes a stopped rank before ending it, so the culprit may report the verdict too.
+        assert_blamed(job, culprit, "RingTimeoutError", *phrases, may_wake=True)
 
 
 def assert_nothing_left(mark, files_before):
