@@ -11,10 +11,12 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from ringcoll._arrays import snapshot
 from ringcoll._collectives.tensors import in_this_grad_mode
 from ringcoll._ops import Op, Sum
 from ringcoll._ring import Ring, communicator_of, engine_of
 from ringcoll._ring import world as _world
+from ringcoll._runtime.launcher import parent_place
 
 if TYPE_CHECKING:
     import numpy as np
@@ -142,16 +144,35 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
 
     Calls on one ring run in the order in which they were made, submitted or not.
     """
+    if isinstance(collective, partial):
+        return submit(collective.func, *collective.args, *args, **collective.keywords | kwargs)
     comm = args[0] if collective is barrier and args else kwargs.get("comm")
     engine = engine_of(comm, getattr(collective, "__name__", "submit"), kwargs.get("name"))
-    return engine.submit(in_this_grad_mode(partial(collective, *args, **kwargs)))
+    if getattr(collective, "__module__", None) != __name__:
+        return engine.submit(in_this_grad_mode(partial(collective, *args, **kwargs)))
+    kept = [*map(snapshot.of_arrays, args[:1]), *map(snapshot.of_option, args[1:])]
+    options = {
+        key: snapshot.of_arrays(value) if key in ("x", "xs", "out") else snapshot.of_option(value)
+        for key, value in kwargs.items()
+    }
+    out = kwargs.get("out")
+
+    def task() -> Any:
+        result = collective(*kept, **options)
+        return result if out is None else out
+
+    return engine.submit(in_this_grad_mode(task), waiter_may_run=True)
 
 
 def rank(comm: Comm = None) -> int:
     """This process's number, from 0. It waits for no other rank."""
+    if comm is None and (place := parent_place()):
+        return place[0]
     return comm._engine.rank if isinstance(comm, Ring) else communicator_of(comm).Get_rank()
 
 
 def size(comm: Comm = None) -> int:
     """How many ranks there are. It waits for no other rank."""
+    if comm is None and (place := parent_place()):
+        return place[1]
     return comm._engine.size if isinstance(comm, Ring) else communicator_of(comm).Get_size()

@@ -51,14 +51,19 @@ class Ring:
         return self._engine.stats()
 
     def close(self) -> None:
-        """Free the ring's communicator and buffers. It waits for no other rank."""
+        """Free the ring's communicator and buffers. Pending calls fail, and it waits for nobody."""
         self._engine.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        """A block that ends without an exception lets its submitted calls finish."""
+        try:
+            if kind is None:
+                self._engine.drain()
+        finally:
+            self.close()
 
 
 class _Attachment:
@@ -93,6 +98,7 @@ def _detaching_key() -> int:
 
     def detach(comm: MPI.Comm, key: int, handle: int) -> None:
         if engine := _attachments.pop(handle).engine:
+            engine.drain()
             engine.close()
 
     return int(load_mpi().Comm.Create_keyval(delete_fn=detach))

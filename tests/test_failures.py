@@ -154,7 +154,7 @@ def lag(frame, event, _):
     # Rank 1 is woken just after each of set-up's messages has arrived, as on a busy machine.
     if event == "return" and frame.f_code is Waiter.wait.__code__ and rc.rank() == 1:
         time.sleep(0.3)
-        frame.f_locals["self"].idle(0.3, None)
+        frame.f_locals["self"].idle(time.monotonic(), None)
 
 sys.setprofile(lag)
 rc.Ring()
@@ -215,3 +215,26 @@ rc.barrier()
 """
     job = run([*RINGCOLL, "run", "-n", "2", sys.executable, "-c", code], RINGCOLL_WARN_AFTER="0.5")
     assert job.returncode == 0 and "MPI is still starting after 0.5 s" in job.stderr
+
+
+def test_helper_processes_know_their_rank_and_start_no_mpi():
+    assert output_of(mpiexec(2, ROOT / "tests/programs/pools.py", timeout=90)).count("ok") == 2
+
+
+def test_time_spent_suspended_does_not_count():
+    code = """
+import os, time, ringcoll as rc
+ring = rc.Ring(timeout=2)
+print(os.getpid())
+for _ in range(80 * rc.rank()):
+    time.sleep(0.01)
+rc.barrier(ring)
+"""
+    command = [*RINGCOLL, "run", "-n", "2", sys.executable, "-c", code]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as job:
+        ranks = [int(job.stdout.readline()) for _ in range(2)]
+        for number, pause in ((signal.SIGSTOP, 0.1), (signal.SIGCONT, 2.5)):
+            time.sleep(pause)
+            for pid in ranks:
+                os.kill(pid, number)
+        assert job.wait(30) == 0

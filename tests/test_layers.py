@@ -7,9 +7,9 @@ from launching import ROOT
 
 LAYERS = [
     {"_errors", "_settings", "_elements", "_ops", "_schedule", "_caller", "_alias", "_autograd"},
-    {"_link", "_kernels", "_native"},
+    {"_link", "_kernels", "_native", "_runtime"},
     {"_plan"},
-    {"_collectives"},
+    {"_collectives", "_arrays"},
     {"__init__", "_api", "_ring"},
     {"_launch", "_bench", "_cli", "__main__"},
     {"horovod", "popdist", "torch"},

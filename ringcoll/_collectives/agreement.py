@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple, TypeVar
 
 from ringcoll._collectives.arguments import Description, TensorSpec
@@ -39,8 +40,10 @@ def without_lengths(description: Description) -> Description:
     if description.kind not in ("all_gather", "all_to_all"):
         return description
     tensors = tuple(
-        TensorSpec(tuple(-1 if at == axis else n for at, n in enumerate(shape)), dtype, axis)
-        for shape, dtype, axis, _ in description.tensors
+        TensorSpec(
+            tuple(-1 if at == axis else n for at, n in enumerate(shape)), dtype, axis, None, meaning
+        )
+        for shape, dtype, axis, _, meaning in description.tensors
     )
     return description._replace(tensors=tensors)
 
@@ -96,7 +99,7 @@ def _facts(claim: Claim) -> Iterator[str]:
     yield f"passed a group of {len(tensors)} to {called}"
     for key in keys or ():
         yield f"passed the key {key} to {called}"
-    for index, (shape, dtype, axis, sizes) in enumerate(tensors):
+    for index, (shape, dtype, axis, sizes, meaning) in enumerate(tensors):
         where = f"to {called}"
         if collective != description.kind:
             where = f"for tensor {keys[index] if keys else index} {where}"
@@ -104,3 +107,7 @@ def _facts(claim: Claim) -> Iterator[str]:
         yield f"passed shape {str(shape).replace('-1', 'any')} {where}"
         yield f"passed dtype {dtype} {where}"
         yield f"passed sizes={list(sizes) if sizes else 'balanced'} {where}"
+        unit, labels = meaning or (None, ())
+        yield f"passed {f'unit {unit}' if unit else 'no unit'} {where}"
+        for at, text in zip_longest(range(len(shape)), labels):
+            yield f"passed {f'labels {text}' if text else 'no labels'} on axis {at} {where}"

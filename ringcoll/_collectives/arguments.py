@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ringcoll._arrays.meaning import Meaning
 from ringcoll._collectives.tensors import Operand, read_input, read_output
 from ringcoll._elements import Element
 from ringcoll._ops import Op, check_op, resolve_op
@@ -31,6 +32,7 @@ class TensorSpec(NamedTuple):
     dtype: str
     axis: int | None = None
     sizes: tuple[int, ...] | None = None  # None for the balanced cut
+    meaning: Meaning | None = None
 
 
 class Description(NamedTuple):
@@ -89,9 +91,12 @@ def check(arguments: Arguments, ranks: int) -> Call:
     for index, value in enumerate(xs):
         try:
             inputs.append(operand := read_input(value))
-            specs.append(_describe(operand, axis, sizes, ranks, cuts=kind != "all_gather"))
+            spec = _describe(operand, axis, sizes, ranks, cuts=kind != "all_gather")
+            if (meaning := operand.meaning) and kind in ("all_gather", "all_to_all"):
+                meaning = meaning.without_labels(spec.axis or 0)
+            specs.append(spec._replace(meaning=meaning))
             if outs is not None:
-                outputs.append(_read_matching_output(outs[index], operand.element))
+                outputs.append(_read_matching_output(outs[index], operand))
         except (TypeError, ValueError) as error:
             if not grouped:
                 raise
@@ -116,8 +121,11 @@ def _members(xs: object, outs: object) -> tuple[list[Any], list[Any] | None]:
     return list(xs), list(outs)
 
 
-def _read_matching_output(value: object, element: Element) -> Operand:
-    output = read_output(value)
+def _read_matching_output(value: object, source: Operand) -> Operand:
+    output, element = read_output(value), source.element
+    if output.meaning and source.meaning and output.meaning.unit != source.meaning.unit:
+        units = output.meaning.unit, source.meaning.unit
+        raise ValueError("out has unit {}, but the input has {}".format(*units))
     if output.element != element:
         raise TypeError(f"out has dtype {output.element.name}, but the input has {element.name}")
     return output

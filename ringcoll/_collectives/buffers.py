@@ -5,7 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ringcoll._collectives.arguments import Call
-from ringcoll._collectives.tensors import PYTHON_SCALARS, Operand, new_output
+from ringcoll._collectives.tensors import (
+    PYTHON_SCALARS,
+    Operand,
+    is_tensor,
+    mark_written,
+    new_output,
+)
 from ringcoll._elements import Array
 
 
@@ -32,7 +38,9 @@ class Buffers:
             if repeat or not _is_plain(read):
                 read = np.array(read, storage, order="C")
             if repeat or not _is_plain(written):
-                reuse = read is not source.array and read.shape == written.shape
+                # Only these two read each element before they write it.
+                in_place = call.description.kind in ("allreduce", "broadcast")
+                reuse = in_place and read is not source.array
                 written = read if reuse else np.empty(written.shape, storage)
                 if not repeat:
                     self._staged.append((target.array, written))
@@ -43,6 +51,9 @@ class Buffers:
         for target, written in self._staged:
             target[...] = written
         if self._call.outputs is not None:
+            for output in self._targets:
+                if is_tensor(output.value):
+                    mark_written(output.value)
             return [target.value for target in self._targets]
         return [
             target.array.item()

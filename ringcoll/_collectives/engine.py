@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,13 +19,14 @@ from ringcoll._collectives.connect import connect
 from ringcoll._collectives.jobs import JobCache
 from ringcoll._collectives.protocol import Outcome, Protocol
 from ringcoll._collectives.tensors import PYTHON_SCALARS, tensor_maker, wants_grad
-from ringcoll._collectives.turns import Turns
 from ringcoll._errors import RingError
 from ringcoll._kernels.extension import native
 from ringcoll._link import leaving
 from ringcoll._link.library import load_mpi
 from ringcoll._link.post import Post
 from ringcoll._plan import Seat
+from ringcoll._runtime.launcher import HELPER
+from ringcoll._runtime.queue import REENTERED, CallQueue
 from ringcoll._settings import read_settings
 
 if TYPE_CHECKING:
@@ -58,13 +62,19 @@ class Engine:
         self.why_no_shm = link.why_no_shm
         self.topology = link.topology
         self._kernels = native.instruction_set() if use_native else "numpy"
-        self._turns = turns = Turns()
+        self._queue = CallQueue(link.watch.activity)
+        self._inside = np.zeros(1, np.uint64)  # the thread that is in a call, or 0
         self._calls = 0
         self._replayer = None
         self.call = self._perform
         if use_native:
             self._replayer = native.Replayer(
-                self._perform, link.run, self._recover, turns.gate, link.shortcut
+                self._perform,
+                link.run,
+                self._recover,
+                self._inside,
+                self._queue.entries,
+                link.shortcut,
             )
             self.call = self._replayer.call
         seat = Seat(self.rank, link.topology.order, link.segment_bytes, link.ride_bytes)
@@ -72,6 +82,7 @@ class Engine:
         self._protocol = Protocol(link, self._jobs)
         self.post = Post(link.watch, settings, link.topology.crowded, self._abandon_between_calls)
         leaving.open_rings[link.watch] = self._stop
+        leaving.backlogs[link.watch] = self.drain
 
     def communicator(self) -> MPI.Intracomm:
         self._link.watch.check_usable()
@@ -87,40 +98,46 @@ class Engine:
         self.settings = self.settings._replace(timeout=timeout)
         self._link.waiter.settings = self.post.settings = self.settings
 
-    def submit(self, task: Callable[[], Any]) -> Future[Any]:
+    def submit(self, task: Callable[[], Any], waiter_may_run: bool = False) -> Future[Any]:
         """Run `task` in the ring's thread, after earlier calls and before later ones."""
         self._link.watch.check_usable()
         mpi = load_mpi()
         if mpi.Query_thread() < mpi.THREAD_MULTIPLE:
             raise RingError("background calls need MPI at thread level MULTIPLE, mpi4py's default")
-        return self._turns.submit(task)
+        return self._queue.submit(task, waiter_may_run)
+
+    def drain(self) -> None:
+        self._queue.drain()
 
     def refuse(self, error: Exception, collective: str) -> Exception:
         """Take part in a call only to report `error`, which is returned for raising."""
-        with self._turns:
-            self._calls += 1
-            self._guarded(self._protocol.refuse, error, collective)
+        self._in_order(partial(self._guarded, self._protocol.refuse, error, collective))
         return error
 
     def close(self) -> None:
-        if self._link.watch in leaving.open_rings:
-            with self._turns:
-                self._link.close("closed the ring")
-                self._jobs.clear()
-                self._drop_replayer()
-            self._turns.stop_thread()
+        """Calls that are still pending fail."""
+        watch = self._link.watch
+        if watch in leaving.open_rings:
+            if self._inside[0] == get_ident():
+                raise RingError(REENTERED)
+            watch.refusal = watch.refusal or "this ring has been closed"
+            self._drop_replayer()
+            while self._inside[0]:
+                time.sleep(0.001)
+            self._link.close("closed the ring")
+            self._jobs.clear()
+            self._queue.stop()
 
     def _stop(self, reason: str | None) -> None:
         """The process is leaving for `reason`, or has just been forked."""
         if reason and not hasattr(sys, "last_value"):  # no uncaught exception
-            self._turns.drain()
+            self.drain()
         self._drop_replayer()
         if reason is None:
-            self._turns = Turns()  # a thread that the child does not have may hold the old one
-            self._link.watch.refusal = leaving.FORKED
+            self._link.watch.refusal = HELPER
             del leaving.open_rings[self._link.watch]
             return
-        if in_use := self._turns.busy:
+        if in_use := bool(self._inside[0]):
             self._link.abandon(RingError(f"its own end: it {reason}"))
         self._link.close(reason, in_use=in_use)
 
@@ -143,9 +160,25 @@ class Engine:
 
             if gradients.is_differentiable(arguments):
                 return gradients.track(self.call, arguments, self.size)
-        with self._turns:
-            self._calls += 1
-            return self._settle(arguments, disputed=False)
+        return self._in_order(partial(self._settle, arguments, disputed=False))
+
+    def _in_order(self, step: Callable[[], Any]) -> Any:
+        inside, thread = self._inside.data, get_ident()
+        if inside[0] == thread:
+            raise RingError(REENTERED)
+        self._link.watch.check_usable()
+
+        def enter() -> Any:
+            while inside[0]:  # a repeat in another thread, which did not queue
+                time.sleep(0.001)
+            try:
+                inside[0] = thread
+                self._calls += 1
+                return step()
+            finally:
+                inside[0] = 0
+
+        return self._queue.run(enter)
 
     def _perform_dict(self, arguments: Arguments) -> Any:
         xs, out = arguments.x, arguments.out

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ringcoll._arrays.meaning import Meaning, meaning_of, refuse_mask
 from ringcoll._elements import BFLOAT16, Array, Element, element_of
 from ringcoll._kernels.extension import native
 
@@ -24,6 +25,7 @@ class Operand(NamedTuple):
     value: Any
     array: Array
     element: Element
+    meaning: Meaning | None = None
 
 
 def is_tensor(value: object) -> bool:
@@ -52,13 +54,13 @@ def in_this_grad_mode(task: Callable[[], Any]) -> Callable[[], Any]:
 
 def read_input(value: Any) -> Operand:
     if is_tensor(value):
-        return Operand(value, *_view_tensor(value.resolve_conj().resolve_neg()))
-    masked = sys.modules.get("numpy.ma")
-    if isinstance(value, getattr(masked, "MaskedArray", ())):
-        raise TypeError("a masked array would lose its mask: pass x.filled(...) instead")
-    array = np.asarray(value)
+        return Operand(value, *_view_tensor(value.resolve_conj().resolve_neg()), meaning_of(value))
+    meaning = None if type(value) is np.ndarray else meaning_of(value)
+    refuse_mask(array := np.asanyarray(value))
+    array = np.asarray(array)
     element = element_of(array.dtype)
-    return Operand(value, array.view(element.storage) if element is BFLOAT16 else array, element)
+    array = array.view(element.storage) if element is BFLOAT16 else array
+    return Operand(value, array, element, meaning)
 
 
 def read_output(value: Any) -> Operand:
@@ -124,6 +126,19 @@ class _TensorMemory:
         }
 
 
+def mark_written(tensor: Any) -> None:
+    """So that autograd refuses a backward pass that needs the old values."""
+    if not tensor.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
+def _in_forward_mode() -> bool:
+    return bool(sys.modules["torch"].autograd.forward_ad._current_level >= 0)
+
+
+_may_hide_more = _in_forward_mode
+
+
 def _view_tensor(tensor: Any) -> tuple[Array, Element]:
     torch = sys.modules["torch"]
     element = _tensor_element(tensor.dtype)
@@ -136,6 +151,8 @@ def _view_tensor(tensor: Any) -> tuple[Array, Element]:
             "the tensor requires grad, and only allreduce, reduce_scatter and all_gather have "
             "gradients, with Sum or Average and no out=: pass tensor.detach(), or use no_grad()"
         )
+    if _in_forward_mode() and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise TypeError("the tensor has a forward-mode tangent, which ringcoll would lose")
     if not tensor.numel():
         return np.empty(tuple(tensor.shape), element.storage), element
     if not tensor.data_ptr():
@@ -148,7 +165,7 @@ def _tensor_element(dtype: Any) -> Element:
     torch = sys.modules["torch"]
     if native:
         exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-        native.admit_torch(torch.Tensor, torch.nn.Parameter, exchange)
+        native.admit_torch(torch.Tensor, torch.nn.Parameter, exchange, _may_hide_more, mark_written)
     if dtype == torch.bfloat16:
         return BFLOAT16
     try:

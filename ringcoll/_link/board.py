@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote
 
-from ringcoll._link.library import under_hydra
+from ringcoll._runtime.launcher import under_hydra
 
 _LONGEST_TEXT = 200  # MPI_MAX_PORT_NAME is 256 in MPICH
 
@@ -25,8 +25,13 @@ class Board:
             and all(_returns_errors(mpi, comm) for comm in (mpi.COMM_WORLD, mpi.COMM_SELF))
         )
 
-    def post(self, topic: str, text: str) -> None:
-        self._try(self._mpi.Publish_name, topic, _encode(text))
+    def post(self, topic: str, text: str) -> bool:
+        """False if the topic is taken."""
+        with suppress(self._mpi.Exception):
+            if self.available:
+                self._mpi.Publish_name(f"ringcoll-{topic}", _encode(text))
+                return True
+        return False
 
     def remove(self, topic: str, text: str) -> None:
         self._try(self._mpi.Unpublish_name, topic, _encode(text))

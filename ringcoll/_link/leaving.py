@@ -15,8 +15,9 @@ from ringcoll._errors import RingError, summarize
 from ringcoll._link.board import Board, departure_topic
 from ringcoll._link.library import running_mpi
 from ringcoll._link.watch import Watch
-
-FORKED = "this process is a fork of a rank, and only the rank itself can use MPI"
+from ringcoll._runtime.clock import awake_seconds
+from ringcoll._runtime.future import callbacks
+from ringcoll._runtime.launcher import note_fork
 
 # Time for the others to hear the news and print their errors, before a launcher ends them.
 _LINGER_SECONDS = 1.0
@@ -25,9 +26,11 @@ _LATE_RANK_SECONDS = 10.0
 # A rank that another has brought down lets that one's exit status reach the launcher first.
 _VICTIM_SECONDS = 0.5
 _ABORT_SECONDS = 3
+_CALLBACK_SECONDS = 5.0
 
 # For each open ring, what stops it taking calls. It is given the reason, or None after a fork.
 open_rings: dict[Watch, Callable[[str | None], None]] = {}
+backlogs: dict[Watch, Callable[[], None]] = {}
 closed_rings: list[Watch] = []
 _forked = False
 _finalize_may_hang = False
@@ -41,11 +44,6 @@ def keep_forever(value: object) -> None:
 def distrust_finalize() -> None:
     global _finalize_may_hang
     _finalize_may_hang = True
-
-
-def check_not_forked() -> None:
-    if _forked:
-        raise RingError(FORKED)
 
 
 def free_closed_rings() -> None:
@@ -88,6 +86,9 @@ def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
     """Tell the other ranks. False if MPI_Finalize would wait for ever on a rank that is silent."""
     world, board = mpi.COMM_WORLD, Board(mpi)
     all_will_hear = any(watch.ranks == world.Get_size() for watch in open_rings)
+    for drain in list(backlogs.values()) if not error else ():
+        drain()
+    callbacks.drain(0 if error else _CALLBACK_SECONDS)
     for stop in list(open_rings.values()):
         stop(reason)
     board.post(departure_topic(world.Get_rank()), reason)
@@ -109,7 +110,7 @@ def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
 
 def _linger_on_rings(grace: float, spare_others: bool) -> bool:
     """Wait a while for the others to leave too. False if one that timed out has still not."""
-    start = time.monotonic()
+    start = awake_seconds()
     while waiting := [watch for watch in list(closed_rings) if not watch.is_quiet()]:
         timeouts = [
             (set(watch.present()), set(watch.broken.ranks))
@@ -119,7 +120,7 @@ def _linger_on_rings(grace: float, spare_others: bool) -> bool:
         silent = any(present & blamed for present, blamed in timeouts)
         # An abort must not cut short a rank that is dealing with the error.
         spare = silent and spare_others and any(present - blamed for present, blamed in timeouts)
-        if not spare and time.monotonic() - start > (grace if silent else _LINGER_SECONDS):
+        if not spare and awake_seconds() - start > (grace if silent else _LINGER_SECONDS):
             return not silent
         time.sleep(0.002)
     return True
@@ -127,8 +128,8 @@ def _linger_on_rings(grace: float, spare_others: bool) -> bool:
 
 def _linger_on_board(board: Board, ranks: int, seconds: float) -> bool:
     """Whether all ranks have left within `seconds`."""
-    deadline, rank = time.monotonic() + seconds, 0
-    while board.available and rank < ranks and time.monotonic() < deadline:
+    deadline, rank = awake_seconds() + seconds, 0
+    while board.available and rank < ranks and awake_seconds() < deadline:
         if board.read(departure_topic(rank)):
             rank += 1
         else:
@@ -142,6 +143,7 @@ def _after_fork_in_child() -> None:
     if _forked or not running_mpi():
         return
     _forked = True
+    note_fork()
     for stop in list(open_rings.values()):
         stop(None)
     status: list[object] = [None]

@@ -12,6 +12,7 @@ from typing import Any
 import mpi4py
 
 from ringcoll._errors import RingError, log
+from ringcoll._runtime.launcher import HELPER, claim_rank, launched, parent_place, under_hydra
 from ringcoll._settings import Settings, read_settings
 
 NO_LIBRARY = (
@@ -19,25 +20,9 @@ NO_LIBRARY = (
     "elsewhere run `pip install mpich`"
 )
 
-# The innermost launcher first: mpiexec may run inside a Slurm step.
-_LAUNCHER_SIZES = {
-    "OMPI_COMM_WORLD_SIZE": "Open MPI's mpirun",
-    "PMI_SIZE": "a PMI launcher (MPICH's or Intel MPI's mpiexec, or srun)",
-    "SLURM_STEP_NUM_TASKS": "srun",
-}
 
-
-def launched_size() -> tuple[int, str] | None:
-    """How many ranks the launcher says it started, and the variable that says so."""
-    for variable in _LAUNCHER_SIZES:
-        if os.environ.get(variable, "").isdecimal():
-            return int(os.environ[variable]), variable
-    return None
-
-
-def under_hydra() -> bool:
-    """Whether MPICH's or Intel MPI's mpiexec started this process."""
-    return "HYDI_CONTROL_FD" in os.environ or "HYDRA_BSTRAP_LAUNCHER" in os.environ
+def launched_size() -> int | None:
+    return place.size if (place := launched()) else None
 
 
 @cache
@@ -53,6 +38,7 @@ def _import_mpi() -> Any:
         raise RingError("MPI has not been started: with mpi4py.rc.initialize off, call MPI.Init()")
     if not mpi.Is_finalized():
         _check_launcher(mpi, mpi.COMM_WORLD.Get_size())
+        claim_rank(mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size())
         # Imported here because it builds on this module.
         from ringcoll._link.leaving import notice_finalize
 
@@ -97,7 +83,7 @@ def _warning_if_slow() -> Iterator[None]:
 
 def _check_launcher(mpi: Any, world_size: int | None = None) -> None:
     """Before MPI has started there is no `world_size`, and only certain failures are known."""
-    size, variable = launched_size() or (1, "")
+    _, size, variable, launcher = launched() or (0, 1, "", "")
     if world_size is not None:
         wrong = world_size == 1
     elif mpi.get_vendor()[0] == "Open MPI":
@@ -106,7 +92,7 @@ def _check_launcher(mpi: Any, world_size: int | None = None) -> None:
         wrong = variable == "OMPI_COMM_WORLD_SIZE" and "pmix" not in mpi.Get_library_version()
     if wrong and size > 1:
         raise RingError(
-            f"{_LAUNCHER_SIZES[variable]} started {size} ranks ({variable}={size}), but that "
+            f"{launcher} started {size} ranks ({variable}={size}), but that "
             f"launcher does not match {_name(mpi)}, which mpi4py loaded, so each would run alone. "
             "Start the job with `ringcoll run` or that library's own mpiexec; under Slurm, try "
             "srun --mpi=pmix or --mpi=pmi2"
@@ -115,6 +101,8 @@ def _check_launcher(mpi: Any, world_size: int | None = None) -> None:
 
 def load_mpi() -> Any:
     """The mpi4py.MPI module, ready for use."""
+    if parent_place():
+        raise RingError(HELPER)
     mpi = _import_mpi()
     if mpi.Is_finalized():
         raise RingError("MPI has been finalized")

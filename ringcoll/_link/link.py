@@ -82,12 +82,13 @@ class Link:
         return sum(count[0] for count in counts), sum(count[1] for count in counts)
 
     def abandon(self, error: BaseException) -> None:
-        if not self.watch.refusal:
+        if not self.watch.broken:
             leaving.keep_forever(self)  # MPI may still use the buffers, and read the work's arrays
-            self.watch.abandon(error)
+        self.watch.abandon(error)
 
     def close(self, reason: str, in_use: bool = False) -> None:
         """`in_use` means that another thread is inside a call, and still needs the buffers."""
+        leaving.backlogs.pop(self.watch, None)
         if leaving.open_rings.pop(self.watch, None):
             if not in_use:
                 self._mpi_opening.close()

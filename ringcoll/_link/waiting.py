@@ -7,6 +7,7 @@ from typing import Protocol
 from ringcoll._caller import call_site
 from ringcoll._errors import RingTimeoutError, log, name_ranks
 from ringcoll._link.inbox import match_receives
+from ringcoll._runtime.clock import awake_seconds
 from ringcoll._settings import Settings
 
 # A rank with a core to itself stays awake through the usual skew between training steps.
@@ -50,6 +51,7 @@ class Waiter:
         self._roll_seconds = 0.3 + 0.002 * witness.ranks
         self._roll_called_at: float | None = None
         self._warned_in_call = -1
+        self._since = self._awake_since = 0.0
 
     def wait(self, request: Request, peer: int | None) -> None:
         for _ in self._spins:
@@ -57,22 +59,25 @@ class Waiter:
                 return
         start = time.monotonic()
         while not request.Test():
-            waited = time.monotonic() - start
-            if waited < self.alert_seconds:
+            if time.monotonic() - start < self.alert_seconds:
                 os.sched_yield()
             else:
-                self.idle(waited, peer)
+                self.idle(start, peer)
 
-    def idle(self, waited: float, peer: int | None) -> None:
-        """Sleep a little, in a wait that has gone `waited` seconds without progress."""
+    def idle(self, since: float, peer: int | None) -> None:
+        """Sleep a little, in a wait that has made no progress since that monotonic time."""
+        now = awake_seconds()
+        if since != self._since:
+            self._since, self._awake_since = since, now - self.alert_seconds
+            self._roll_called_at = None
+        waited = now - self._awake_since
         witness, (timeout, warn_after, *_) = self._witness, self.settings
         match_receives()
         witness.check(peer)
         number = witness.activity()[0]
         warns = warn_after < timeout and number != self._warned_in_call
-        deadline, now = warn_after if warns else timeout, time.monotonic()
-        if self._roll_called_at is None or self._roll_called_at < now - waited:
-            self._roll_called_at = None
+        deadline = warn_after if warns else timeout
+        if self._roll_called_at is None:
             if waited >= deadline - self._roll_seconds:
                 witness.call_roll()
                 self._roll_called_at = now

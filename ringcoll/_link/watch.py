@@ -86,6 +86,9 @@ class Watch:
 
     def abandon(self, error: BaseException) -> None:
         """This rank has stopped part-way through a call: tell the others, and refuse more."""
+        if self.refusal and not self.broken:  # closed in mid-call
+            self.broken = Broken(False, f"rank {self.rank} closed the ring", [self.rank])
+            self._tell(self.present(), self.broken._replace(call=self.activity()[0]))
         if self.refusal:
             return
         if isinstance(error, RingTimeoutError) and not self._heard:

@@ -10,9 +10,6 @@
 enum { INPUT, OUTPUT, FIRST_OPTION, ARGUMENT_COUNT = 10 };
 enum { OPTION_COUNT = ARGUMENT_COUNT - FIRST_OPTION };
 
-/* The words of Turns.gate in _collectives/turns.py. */
-enum { REPLAYING, LOCKED, RESERVED_FOR };
-
 enum { BUCKETS = 1024 };
 
 typedef struct Recording {
@@ -28,7 +25,7 @@ typedef struct Recording {
 
 typedef struct {
     PyObject_HEAD
-    PyObject *perform, *run, *recover, *gate_array, *shared;
+    PyObject *perform, *run, *recover, *gate_array, *queued, *shared;
     uint64_t *gate;
     unsigned long long calls;
     Survey inputs, outputs;
@@ -142,7 +139,7 @@ static PyObject *as_tuple(PyObject *const *args) {
 static Verdict run(Replayer *self, const Recording *recording, PyObject *inputs, PyObject *outputs) {
     if (self->shared != Py_None) {
         Work work = {&recording->program->schedule, self->inputs.starts, self->outputs.starts};
-        return run_job((SharedObject *)self->shared, recording->job, &work, self->gate[RESERVED_FOR]);
+        return run_job((SharedObject *)self->shared, recording->job, &work, false);
     }
     WorkObject *bound = new_work(recording->program, inputs, outputs);
     if (!bound) return GAVE_UP;
@@ -169,6 +166,10 @@ static PyObject *recover(Replayer *self, PyObject *const *args) {
     return result;
 }
 
+static PyObject *snapshot(PyObject *tensors) {
+    return PyList_CheckExact(tensors) ? PyList_AsTuple(tensors) : Py_NewRef(tensors);
+}
+
 /* Null with no exception set if the call is not one to replay. */
 static PyObject *replay(Replayer *self, PyObject *const *args) {
     if (!survey(&self->inputs, args[INPUT], false)) return NULL;
@@ -176,18 +177,24 @@ static PyObject *replay(Replayer *self, PyObject *const *args) {
     PyObject *outputs = recording ? outputs_for(self, recording, args) : NULL;
     if (!outputs) return NULL;
     self->calls++;
-    if (run(self, recording, args[INPUT], outputs) == AGREED) return outputs;
-    PyObject *result = recover(self, args);
+    /* Another thread may change the caller's lists meanwhile. */
+    PyObject *held = snapshot(args[INPUT]), *written = snapshot(outputs), *result = NULL;
+    if (held && written && run(self, recording, held, written) == AGREED) {
+        if (args[OUTPUT] == Py_None || note_written(written, self->outputs.count))
+            result = Py_NewRef(outputs);
+    } else {
+        result = recover(self, args);
+    }
+    Py_XDECREF(held);
+    Py_XDECREF(written);
     Py_DECREF(outputs);
     return result;
 }
 
 /* The GIL makes looking and taking one step. A lock would cost a third of a small call. */
 static bool take_turn(Replayer *self) {
-    uint64_t *gate = self->gate, thread = PyThread_get_thread_ident();
-    if (gate[REPLAYING] || gate[LOCKED] || (gate[RESERVED_FOR] && gate[RESERVED_FOR] != thread))
-        return false;
-    gate[REPLAYING] = thread;
+    if (*self->gate || PyObject_Size(self->queued)) return false;
+    *self->gate = PyThread_get_thread_ident();
     return true;
 }
 
@@ -195,7 +202,7 @@ static PyObject *call(Replayer *self, PyObject *const *args, Py_ssize_t given) {
     if (!has_arguments(given, ARGUMENT_COUNT)) return NULL;
     if (take_turn(self)) {
         PyObject *result = replay(self, args);
-        self->gate[REPLAYING] = 0;
+        *self->gate = 0;
         if (result || PyErr_Occurred()) return result;
     }
     PyObject *arguments = as_tuple(args);
@@ -252,20 +259,23 @@ static PyObject *calls(Replayer *self, PyObject *Py_UNUSED(ignored)) {
 }
 
 static PyObject *replayer_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    PyObject *perform, *run, *recover, *gate, *shared;
-    if (!PyArg_ParseTuple(args, "OOOO!O", &perform, &run, &recover, &PyArray_Type, &gate, &shared))
+    PyObject *perform, *run, *recover, *gate, *queued, *shared;
+    if (!PyArg_ParseTuple(args, "OOOO!OO", &perform, &run, &recover, &PyArray_Type, &gate, &queued,
+                          &shared))
         return NULL;
     Replayer *self = (Replayer *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->perform = Py_NewRef(perform), self->run = Py_NewRef(run);
     self->recover = Py_NewRef(recover), self->gate_array = Py_NewRef(gate);
+    self->queued = Py_NewRef(queued);
     self->shared = Py_NewRef(shared), self->gate = array_data(gate);
     return (PyObject *)self;
 }
 
 static void replayer_dealloc(Replayer *self) {
     Py_DECREF(forget(self, NULL));
-    PyObject *held[] = {self->perform, self->run, self->recover, self->gate_array, self->shared};
+    PyObject *held[] = {self->perform, self->run, self->recover, self->gate_array, self->queued,
+                        self->shared};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++) Py_DECREF(held[i]);
     free_survey(&self->inputs);
     free_survey(&self->outputs);

@@ -18,10 +18,10 @@ static void release_gil(Patience *patience) {
 }
 
 /* Python sleeps, keeps the deadlines and runs signal handlers. */
-static bool idle(Patience *patience, double waited, int64_t peer) {
+static bool idle(Patience *patience, double since, int64_t peer) {
     PythonPatience *self = (PythonPatience *)patience;
     PyEval_RestoreThread(self->released);
-    PyObject *result = PyObject_CallFunction(self->shared->idle, "dL", waited, (long long)peer);
+    PyObject *result = PyObject_CallFunction(self->shared->idle, "dL", since, (long long)peer);
     Py_XDECREF(result);
     self->released = PyEval_SaveThread();
     return result;

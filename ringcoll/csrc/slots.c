@@ -25,8 +25,8 @@ static inline bool wait_more(Wait *wait, int64_t peer) {
         patience->let_others_run(patience);
         wait->since = now();
     }
-    double waited = now() - wait->since;
-    if (waited >= patience->alert_seconds) return patience->idle(patience, waited, peer);
+    if (now() - wait->since >= patience->alert_seconds)
+        return patience->idle(patience, wait->since, peer);
     sched_yield();
     return true;
 }

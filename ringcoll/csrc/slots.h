@@ -58,7 +58,7 @@ typedef struct Patience {
     /* Called when spinning is over, and before large work. */
     void (*let_others_run)(struct Patience *);
     /* Called over and over once `alert_seconds` have passed. False gives up. */
-    bool (*idle)(struct Patience *, double waited, int64_t peer);
+    bool (*idle)(struct Patience *, double since, int64_t peer);
 } Patience;
 
 typedef enum { GAVE_UP = -1, DISAGREED, AGREED } Verdict;

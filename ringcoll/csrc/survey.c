@@ -18,16 +18,17 @@ typedef struct {
 
 enum { DL_CPU = 1, DL_COMPLEX = 5 };
 
-static PyObject *tensor_type, *parameter_type, *requires_grad;
+static PyObject *tensor_type, *parameter_type, *requires_grad, *may_hide_more, *mark_written;
 static const DLExchange *torch_exchange;
 
 PyObject *admit_torch(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *tensor, *parameter, *capsule;
-    if (!PyArg_ParseTuple(args, "OOO", &tensor, &parameter, &capsule)) return NULL;
+    PyObject *tensor, *parameter, *capsule, *hides, *marks;
+    if (!PyArg_ParseTuple(args, "OOOOO", &tensor, &parameter, &capsule, &hides, &marks)) return NULL;
     if (torch_exchange || !PyCapsule_IsValid(capsule, "dlpack_exchange_api")) Py_RETURN_NONE;
     const DLExchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
     if (exchange->major != 1 || !exchange->describe) Py_RETURN_NONE;
     if (!(requires_grad = PyUnicode_InternFromString("requires_grad"))) return NULL;
+    may_hide_more = Py_NewRef(hides), mark_written = Py_NewRef(marks);
     tensor_type = Py_NewRef(tensor);
     parameter_type = Py_NewRef(parameter);
     torch_exchange = exchange;
@@ -68,7 +69,8 @@ static bool is_false(PyObject *answer) {
 
 static bool survey_torch(Survey *result, PyObject *tensor, Py_ssize_t index) {
     DLTensor view;
-    if (!is_false(PyObject_GetAttr(tensor, requires_grad)) ||
+    if (!is_false(PyObject_CallNoArgs(may_hide_more)) ||
+        !is_false(PyObject_GetAttr(tensor, requires_grad)) ||
         torch_exchange->describe(tensor, &view) || view.device_type != DL_CPU || view.bits < 8)
         return false;
     int64_t *words = add_words(result, 3 + view.ndim), count = 1;
@@ -78,11 +80,10 @@ static bool survey_torch(Survey *result, PyObject *tensor, Py_ssize_t index) {
         if (view.strides && view.shape[i] > 1 && view.strides[i] != count) return false;
         words[3 + i] = view.shape[i];
     }
-    /* DLPack hides lazy conjugation and negation. A negated view is the imaginary part of a
-     * conjugate, so it is contiguous only with a single element. */
+    /* DLPack hides lazy conjugation and negation. */
     if (view.code == DL_COMPLEX && !is_false(PyObject_CallMethod(tensor, "is_conj", NULL)))
         return false;
-    if (count == 1 && !is_false(PyObject_CallMethod(tensor, "is_neg", NULL))) return false;
+    if (!is_false(PyObject_CallMethod(tensor, "is_neg", NULL))) return false;
     uintptr_t start = (uintptr_t)view.data + view.byte_offset;
     result->starts[index] = (char *)start;
     result->sizes[index] = count * (view.bits / 8);
@@ -116,6 +117,17 @@ bool survey(Survey *result, PyObject *tensors, bool writable) {
             PyErr_Clear();
             return false;
         }
+    }
+    return true;
+}
+
+bool note_written(PyObject *tensors, Py_ssize_t count) {
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *tensor = tensor_at(tensors, i);
+        if (PyArray_CheckExact(tensor)) continue;
+        PyObject *done = PyObject_CallFunctionObjArgs(mark_written, tensor, NULL);
+        if (!done) return false;
+        Py_DECREF(done);
     }
     return true;
 }

@@ -21,6 +21,7 @@ typedef struct {
  * no conversion, or a list or tuple of them. */
 bool survey(Survey *result, PyObject *tensors, bool writable);
 PyObject *tensor_at(PyObject *tensors, Py_ssize_t index);
+bool note_written(PyObject *tensors, Py_ssize_t count);
 bool outputs_are_separate(const Survey *inputs, const Survey *outputs);
 void free_survey(Survey *survey);
 

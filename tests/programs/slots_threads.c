@@ -14,10 +14,10 @@ static char *memory;
 
 static void nothing(Patience *patience) { (void)patience; }
 
-static bool until_stuck(Patience *patience, double waited, int64_t peer) {
+static bool until_stuck(Patience *patience, double since, int64_t peer) {
     (void)patience, (void)peer;
     sched_yield();
-    return waited < 30;
+    return now() - since < 30;
 }
 
 static void *rank_main(void *argument) {

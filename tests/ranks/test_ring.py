@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -138,3 +139,21 @@ def test_caches_are_bounded(needs):
             before = resident_mib()
         rc.allreduce(x[:count], name=str(count))
     assert resident_mib() - before < 8
+
+
+@pytest.mark.parametrize("comes", [False, True])
+def test_a_ring_that_timed_out_does_not_spoil_later_ones(rank, size, needs, comes):
+    needs(3, 3)
+    first, second = world.Dup(), world.Dup()
+    if rank == 1:
+        world.recv(source=0)
+    if rank != 1 or comes:
+        with pytest.raises(rc.RingTimeoutError) as caught:
+            rc.Ring(first, timeout=30 if rank else 0.3)
+        assert caught.value.ranks == [1]
+    if rank == 0:
+        world.send(None, 1)
+    for comm in (second, first) if comes else (second,):
+        time.sleep(0.3 * (rank == 2))
+        with rc.Ring(comm, timeout=30) as ring:
+            assert rc.allreduce(1, comm=ring) == size

@@ -1,5 +1,10 @@
+import asyncio
+import gc
+import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, as_completed, wait
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -45,3 +50,153 @@ def test_a_warning_names_the_submitting_line(rank, needs, caplog):
         future = rc.submit(rc.barrier, comm=ring)
     assert future.done()
     assert rank or "test_submit.py" in caplog.text
+
+
+@contextmanager
+def held_up(rank):
+    """The other ranks go through this block only after rank 0 has."""
+    if rank:
+        rc.barrier()
+    yield
+    if not rank:
+        rc.barrier()
+
+
+@pytest.fixture
+def own_ring():
+    with rc.Ring(timeout=30) as ring:
+        yield ring
+
+
+@pytest.mark.parametrize("queued", [False, True])
+def test_a_group_is_kept_as_it_was(own_ring, rank, size, queued):
+    for _ in range(2):  # the second time, the call is a repeat
+        arrays = [np.ones(100_000) for _ in range(3)]
+        bucket, doomed = list(arrays), [np.ones(100_000) for _ in range(3)]
+        with held_up(rank):
+            futures = [
+                rc.submit(rc.grouped_allreduce, xs, out=xs, comm=own_ring)
+                for xs in ([bucket, doomed] if queued else [doomed, bucket])
+            ]
+            time.sleep(0.05)
+            bucket.clear()
+            doomed.clear()
+            gc.collect()
+        assert futures[not queued].result() is bucket
+        assert all((x == size).all() for x in arrays)
+
+
+def test_every_kind_of_argument_is_kept_as_it_was(own_ring, rank, size):
+    table, nested, x = {"a": np.ones(2)}, [[1, 2]], np.ones(2 * size)
+    sizes, array_of_sizes, root = [2] * size, np.full(size, 2), np.array(0)
+    with held_up(rank):
+        rc.submit(rc.barrier, own_ring)
+        futures = [
+            rc.submit(rc.grouped_allreduce, xs=table, comm=own_ring),
+            rc.submit(partial(rc.allreduce, comm=own_ring), nested),
+            rc.submit(rc.reduce_scatter, x, sizes=sizes, comm=own_ring),
+            rc.submit(rc.reduce_scatter, x, sizes=array_of_sizes, comm=own_ring),
+            rc.submit(rc.broadcast, rank, root, comm=own_ring),
+        ]
+        table["a"], nested[0][0], sizes[0], array_of_sizes[0], root[()] = None, 9, 9, 9, 99
+        x.resize((2, size), refcheck=False)
+    results = [future.result() for future in futures]
+    assert results[0]["a"].tolist() == results[2].tolist() == results[3].tolist() == [size] * 2
+    assert (results[1].tolist(), results[4]) == ([[size, 2 * size]], 0)
+
+
+def test_a_group_cleared_by_another_thread_during_a_blocking_call(rank, size):
+    with rc.Ring() as ring:
+        for late in (0, 0.2):
+            xs = [np.ones(300_000) for _ in range(3)]
+            timer = threading.Timer(0.1, xs.clear if late and not rank else int)
+            timer.start()
+            time.sleep(late * bool(rank))
+            results = rc.grouped_allreduce(xs, comm=ring)
+            timer.join()
+            assert len(results) == 3 and all((x == size).all() for x in results)
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_call_in_a_callback_comes_after_those_already_queued(own_ring, rank, size, background):
+    last = Future()
+
+    def callback(_):
+        call = partial(rc.allreduce, 100.0, comm=own_ring)
+        last.set_result(rc.submit(call).result() if background else call())
+
+    with held_up(rank):
+        first, second = (rc.submit(rc.allreduce, x, comm=own_ring) for x in (1.0, 10.0))
+        if rank:
+            second.result()
+        first.add_done_callback(callback)
+    assert (second.result(20), last.result(20)) == (10 * size, 100 * size)
+
+
+def test_a_callback_cannot_block_the_queue(own_ring, rank, size, needs):
+    needs(2)
+    go, seen = threading.Event(), []
+    with held_up(rank):
+        first, second = (rc.submit(rc.allreduce, x, comm=own_ring) for x in (1, 10))
+        if not rank:
+            first.add_done_callback(lambda _: 1 / 0)
+            first.add_done_callback(lambda _: seen.append((second.result(10), go.wait(10))))
+    assert rc.allreduce(100, comm=own_ring) == 100 * size
+    go.set()
+    deadline = time.monotonic() + 20
+    while not rank and not seen and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert rank or seen == [(10 * size, True)]
+
+
+def test_the_standard_library_can_wait_for_the_futures(size):
+    async def awaited():
+        return await asyncio.wrap_future(rc.submit(rc.allreduce, 1))
+
+    futures = [rc.submit(rc.allreduce, n) for n in range(5)]
+    assert sorted(each.result() for each in as_completed(futures, 20)) == [
+        n * size for n in range(5)
+    ]
+    assert len(wait([rc.submit(rc.barrier), rc.submit(rc.allreduce, "text")], 20).done) == 2
+    assert asyncio.run(awaited()) == size
+
+
+def test_a_wait_with_a_timeout_leaves_the_call_running(own_ring, rank, size, needs):
+    needs(2)
+    with held_up(rank):
+        future = rc.submit(rc.allreduce, 1, comm=own_ring)
+        if not rank:
+            with pytest.raises(TimeoutError):
+                future.result(0.05)
+    assert future.exception() is None and future.result() == size
+
+
+@pytest.mark.parametrize("link", ["auto", "mpi"])
+def test_closing_fails_the_pending_calls_at_once(rank, needs, link):
+    needs(2)
+    ring, x = rc.Ring(link=link, timeout=100), np.ones(100_000)
+    if not rank:
+        futures = [rc.submit(rc.allreduce, x, out=x, comm=ring) for _ in range(2)]
+        time.sleep(0.05)
+        ring.close()
+        for future in futures:
+            with pytest.raises(rc.RingError, match="closed"):
+                future.result(10)
+    rc.barrier()
+    if rank:
+        with pytest.raises(rc.PeerError, match="rank 0 closed the ring"):
+            rc.allreduce(x, comm=ring)
+    rc.barrier()
+    assert (x == 1).all()
+
+
+def test_an_exception_in_a_with_block_does_not_wait_for_pending_calls(rank, needs):
+    needs(2)
+    with pytest.raises(KeyError), rc.Ring(timeout=100) as ring:
+        future = None if rank else rc.submit(rc.barrier, ring)
+        if rank:
+            rc.barrier()
+        raise KeyError
+    if not rank:
+        rc.barrier()
+        assert "closed" in str(future.exception(10))

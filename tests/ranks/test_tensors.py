@@ -74,3 +74,55 @@ def test_tensors_that_cannot_travel():
             rc.allreduce(tensor)
     with pytest.raises(ValueError, match="overlaps itself"):
         rc.allreduce(torch.ones(3), out=torch.ones(1).expand(3))
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_negated_view_is_right_after_a_plain_one(size, count):
+    z = torch.complex(torch.ones(count), torch.arange(1.0, count + 1))
+    contiguous = z.conj().imag.as_strided((count,), (1,))
+    for x in (torch.ones(count), contiguous, contiguous, z.conj().imag):
+        assert torch.equal(rc.allreduce(x), x.resolve_neg() * size)
+        assert torch.equal(rc.grouped_allreduce([x])[0], x.resolve_neg() * size)
+
+
+@pytest.mark.parametrize(
+    "overwrite",
+    [
+        lambda x: rc.allreduce(x, out=x),
+        lambda x: rc.allreduce(np.ones(4, "f"), out=x),
+        lambda x: rc.broadcast(x[::2], out=x[::2]),
+        lambda x: rc.grouped_allreduce({"x": x}, out={"x": x}),
+        lambda x: rc.submit(rc.allreduce, x, out=x).result(),
+    ],
+)
+def test_autograd_sees_a_write_to_out(overwrite):
+    w = torch.ones(4, requires_grad=True)
+    for _ in range(3):
+        x = torch.ones(4)
+        loss = (w * x).sum()
+        rc.allreduce(x)
+        loss.backward(retain_graph=True)
+        overwrite(x)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+def test_a_forward_mode_tangent_is_not_dropped():
+    x, forward_ad = torch.ones(3), torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        rc.allreduce(x)
+        with pytest.raises(TypeError, match="tangent"):
+            rc.allreduce(forward_ad.make_dual(x.clone(), x))
+
+
+def test_a_submitted_tensor_may_be_given_other_data(rank, size):
+    weight = torch.ones(3)
+    with rc.Ring() as ring:
+        if rank:
+            rc.barrier()
+        rc.submit(rc.barrier, ring)
+        future = rc.submit(rc.allreduce, weight, comm=ring)
+        weight.data = torch.zeros(5)
+        if not rank:
+            rc.barrier()
+        assert future.result().tolist() == [size] * 3

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import ringcoll as rc
 from ringcoll._caller import call_site, deferred_site
 from ringcoll._errors import log, name_ranks
+from ringcoll._runtime.clock import awake_seconds
 from ringcoll.horovod._timeline import timeline
 from ringcoll.horovod.common.exceptions import HorovodInternalError
 from ringcoll.horovod.torch._ledger import Entry, Ledger, News
@@ -140,7 +141,7 @@ class Coordinator:
         for key, entry in self._ledger.entries.items():
             if key == JOIN or self.rank not in entry.summaries:
                 continue
-            waited = time.monotonic() - entry.since
+            waited = awake_seconds() - entry.since
             if waited > timeout:
                 expired.append(key)
             elif waited > warn_after and not entry.warned:

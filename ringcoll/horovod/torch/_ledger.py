@@ -1,13 +1,13 @@
 """Which rank has asked for what. Every rank of a process set keeps an identical copy."""
 
 import pickle
-import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 import ringcoll as rc
+from ringcoll._runtime.clock import awake_seconds
 from ringcoll.horovod.torch._requests import JOIN, Summary
 
 # Most news fits, and rides along with the ring's agreement.
@@ -22,7 +22,7 @@ class News(NamedTuple):
 @dataclass
 class Entry:
     summaries: dict[int, Summary] = field(default_factory=dict)  # by rank
-    since: float = field(default_factory=time.monotonic)
+    since: float = field(default_factory=awake_seconds)
     warned: bool = False
     expired: bool = False
 

@@ -1,0 +1,1 @@
+"""NumPy, torch and other values as memory."""

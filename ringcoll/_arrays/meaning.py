@@ -1,0 +1,94 @@
+"""What a value carries besides its numbers: labels, a unit or a mask.
+
+Libraries are recognised by their attributes, so that none has to be imported.
+"""
+
+import hashlib
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_LABELS_SHOWN = 4
+
+
+class Meaning(NamedTuple):
+    """As text, for the ranks to compare. An axis whose labels only count from 0 has None."""
+
+    unit: str | None
+    labels: tuple[str | None, ...]
+
+    def without_labels(self, axis: int) -> "Meaning | None":
+        return _meaning(self.unit, [None if at == axis else x for at, x in enumerate(self.labels)])
+
+
+def meaning_of(value: Any) -> Meaning | None:
+    if isinstance(value, list | tuple):
+        return _of_members(value)
+    refuse_mask(value)
+    return _meaning(_unit(value), _labels(value))
+
+
+def refuse_mask(value: object) -> None:
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise TypeError("a masked array would lose its mask: pass x.filled(...) instead")
+
+
+def _meaning(unit: str | None, labels: list[str | None]) -> Meaning | None:
+    while labels and labels[-1] is None:
+        labels.pop()
+    return Meaning(unit, tuple(labels)) if unit or labels else None
+
+
+def _of_members(members: Any) -> Meaning | None:
+    """NumPy stacks a list's members, and looks only at their numbers."""
+    if all(issubclass(kind, Number | np.generic | str) for kind in set(map(type, members))):
+        return None
+    meanings = list(map(meaning_of, members))
+    if len(set(meanings)) > 1:
+        raise ValueError("the list's members differ in their units or labels")
+    return meanings[0] and _meaning(meanings[0].unit, [None, *meanings[0].labels])
+
+
+def _unit(value: Any) -> str | None:
+    """As pint, unyt and astropy have it, also inside a pandas dtype or an xarray."""
+    holders = [value, getattr(value, "dtype", None)]
+    if hasattr(type(value), "dims"):
+        if unit := getattr(value, "attrs", {}).get("units"):
+            return str(unit)
+        holders.append(getattr(value, "data", None))
+    for holder in holders:
+        for attribute in ("units", "unit"):
+            # Asking the type, because a table offers its columns as attributes.
+            if (
+                hasattr(type(holder), attribute)
+                and (unit := getattr(holder, attribute)) is not None
+            ):
+                return str(unit) or None
+    return None
+
+
+def _labels(value: Any) -> list[str | None]:
+    kind = type(value)
+    if hasattr(kind, "dims") and hasattr(kind, "indexes"):  # xarray
+        names = [None if dim == f"dim_{at}" else repr(dim) for at, dim in enumerate(value.dims)]
+        indexes = [_describe(value.indexes.get(dim, ())) for dim in value.dims]
+        return [" ".join(filter(None, pair)) or None for pair in zip(names, indexes)]
+    if hasattr(kind, "axes") and hasattr(kind, "index"):  # pandas
+        return list(map(_describe, value.axes))
+    for attribute in ("column_names", "columns"):  # Arrow, polars
+        if hasattr(kind, attribute):
+            return [None, _describe(getattr(value, attribute))]
+    if hasattr(kind, "has_names"):  # torch's named tensors
+        return [name and repr(name) for name in value.names]
+    return []
+
+
+def _describe(index: Any) -> str | None:
+    labels = index.tolist() if hasattr(index, "tolist") else list(index)
+    if labels == list(range(len(labels))):
+        return None
+    if len(labels) <= _LABELS_SHOWN:
+        return repr(labels)
+    digest = hashlib.blake2b(ascii(labels).encode(), digest_size=8).hexdigest()
+    return f"{labels[:_LABELS_SHOWN]} and more (digest {digest})"

@@ -1,0 +1,1 @@
+"""The process around a ring: loading MPI, exit and fork, and the background threads."""

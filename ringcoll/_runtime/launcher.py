@@ -1,0 +1,84 @@
+"""What the launcher's environment says of this process: a rank, or only a rank's helper."""
+
+import os
+import sys
+import zlib
+from typing import NamedTuple
+
+HELPER = (
+    "this process is a fork or helper of a rank, such as a pool's or a DataLoader's worker, "
+    "and only the rank itself can use MPI"
+)
+
+# By the variable for the size. The innermost launcher is first: mpiexec may run in a Slurm step.
+_LAUNCHERS = {
+    "OMPI_COMM_WORLD_SIZE": ("OMPI_COMM_WORLD_RANK", "Open MPI's mpirun"),
+    "PMI_SIZE": ("PMI_RANK", "a PMI launcher (MPICH's or Intel MPI's mpiexec, or srun)"),
+    "SLURM_STEP_NUM_TASKS": ("SLURM_PROCID", "srun"),
+}
+# A rank sets this for the processes that it starts, which inherit its launcher's variables too.
+_PARENT = "_RINGCOLL_PARENT"
+
+_forked_from: tuple[int, int] | None = None
+_own_place: tuple[int, int] | None = None
+
+
+class Launched(NamedTuple):
+    rank: int
+    size: int
+    variable: str  # the one that gives the size
+    launcher: str
+
+
+def launched() -> Launched | None:
+    for variable, (rank, launcher) in _LAUNCHERS.items():
+        if (size := os.environ.get(variable, "")).isdecimal():
+            return Launched(int(os.environ.get(rank, 0)), int(size), variable, launcher)
+    return None
+
+
+def under_hydra() -> bool:
+    """Whether MPICH's or Intel MPI's mpiexec started this process."""
+    return "HYDI_CONTROL_FD" in os.environ or "HYDRA_BSTRAP_LAUNCHER" in os.environ
+
+
+def claim_rank(rank: int, size: int) -> None:
+    """This process has started MPI, so those that it starts are helpers."""
+    global _own_place
+    _own_place = rank, size
+    if launched():
+        os.environ[_PARENT] = f"{_launch_digest()} {rank} {size}"
+
+
+def note_fork() -> None:
+    """This process is a fork of one that has started MPI."""
+    global _forked_from
+    place = launched()
+    _forked_from = _own_place or (place[:2] if place else (0, 1))
+
+
+def parent_place() -> tuple[int, int] | None:
+    """In a helper process, the rank and size of the rank that it belongs to."""
+    if _forked_from or _own_place:
+        return _forked_from
+    if not (place := launched()):
+        return None
+    digest, *parent = os.environ.get(_PARENT, "").split(" ")
+    if digest == _launch_digest():  # or else a rank has launched a job of its own
+        return int(parent[0]), int(parent[1])
+    return place[:2] if _in_multiprocessing_child() and "mpi4py.MPI" not in sys.modules else None
+
+
+def _launch_digest() -> str:
+    prefixes = ("PMI_", "PMIX_NAMESPACE", "HYDI_", "OMPI_COMM_WORLD_", "SLURM_STEP_ID")
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(prefixes))
+    return str(zlib.crc32(ascii(variables).encode()))
+
+
+def _in_multiprocessing_child() -> bool:
+    """A spawned child imports the script before it learns of its parent."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and (
+        multiprocessing.parent_process() is not None
+        or any(word.startswith("from multiprocessing.") for word in sys.orig_argv)
+    )

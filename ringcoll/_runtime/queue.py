@@ -1,0 +1,173 @@
+"""Runs a ring's calls one at a time, in the order in which they were made.
+
+A signal handler may raise wherever the main thread calls a function or loops. So each claim is made
+inside a `try` whose `finally` gives it up without a call, and every wait looks again after a while,
+in case the thread that should have woken it was interrupted.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from _thread import start_new_thread
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import get_ident
+from typing import Any
+
+from ringcoll._caller import call_site, deferred_site
+from ringcoll._errors import RingError
+from ringcoll._runtime.future import CallFuture
+
+_LOOK_AGAIN_SECONDS = 0.05
+# Waking a thread costs more than a small call. While waiters run their own calls, the background
+# thread is not woken, and looks this often instead.
+_POLL_SECONDS = 0.001
+
+REENTERED = "this thread is already inside a call on this ring (is this a signal handler?)"
+
+
+class _Entry(CallFuture):
+    """A place in the queue. With no task, a blocking call holds it."""
+
+    task: Callable[[], Any] | None = None
+    site: str | None = None
+    thread = 0  # the one that is running it, or that waits to
+    waiter_may_run = False
+
+    def __init__(self, queue: CallQueue) -> None:
+        super().__init__()
+        self._queue = queue
+
+    def result(self, timeout: float | None = None) -> Any:
+        if timeout is None and self.waiter_may_run and self.task:
+            self._queue.run_if_first(self, in_waiter=True)
+        return super().result(timeout)
+
+    def wait(self, timeout: float | None) -> bool:
+        self._queue.wake()
+        return super().wait(timeout)
+
+
+class CallQueue:
+    """`progress` gives a value that changes once a call has involved the other ranks."""
+
+    def __init__(self, progress: Callable[[], object]) -> None:
+        self.entries: deque[_Entry] = deque()  # the first stays until it has finished
+        self._progress = progress
+        self._claiming = threading.RLock()
+        self._signals: SimpleQueue[None] = SimpleQueue()
+        self._started = self._asleep = self._waiter_ran = self._stopped = False
+
+    def submit(self, task: Callable[[], Any], waiter_may_run: bool = False) -> Future[Any]:
+        """Calls that `task` makes run in its place. If the waiter may run it, it may be started
+        twice, and so must have no effect before its first call."""
+        if not self._started:
+            # Thread.start waits on a Condition. Nothing joins this thread at exit.
+            self._started = True
+            start_new_thread(self._serve, ())
+        entry = _Entry(self)
+        entry.task, entry.site, entry.waiter_may_run = task, call_site(), waiter_may_run
+        try:
+            self.entries.append(entry)
+        finally:
+            if self._asleep:
+                self._asleep = False
+                self._signals.put(None)
+        return entry
+
+    def run(self, function: Callable[[], Any]) -> Any:
+        """Call `function` in this thread, after the earlier calls and before the later ones."""
+        entries, thread = self.entries, get_ident()
+        if (first := self._first()) and first.thread == thread and first.task:
+            return function()
+        if first and any(entry.thread == thread for entry in entries.copy()):
+            raise RingError(REENTERED)
+        own = _Entry(self)
+        own.thread = thread
+        try:
+            entries.append(own)
+            while (first := entries[0]) is not own:
+                self._wait_for(first)
+            return function()
+        finally:
+            own.thread = 0
+            self._remove(own)
+
+    def drain(self) -> None:
+        if (first := self._first()) and first.thread != get_ident():
+            self.run(lambda: None)
+
+    def wake(self) -> None:
+        if self._signals.empty():
+            self._signals.put(None)
+
+    def stop(self) -> None:
+        """The thread ends once the queue is empty."""
+        self._stopped = True
+        self.wake()
+
+    def run_if_first(self, entry: _Entry, in_waiter: bool = False) -> bool:
+        """False if it is not first, or another thread has it."""
+        thread, claimed = get_ident(), False
+        try:
+            with self._claiming:
+                if not entry.thread and self._first() is entry:
+                    entry.thread, claimed = thread, True
+            if claimed:
+                self._waiter_ran = in_waiter
+                self._execute(entry, in_waiter)
+                self._remove(entry)
+        finally:
+            if claimed:
+                entry.thread = 0
+        return claimed
+
+    def _execute(self, entry: _Entry, in_waiter: bool) -> None:
+        if not entry.task:
+            return
+        before, site = self._progress(), deferred_site.get()
+        try:
+            deferred_site.set(entry.site)
+            entry._result, entry.task = entry.task(), None
+        except BaseException as error:
+            # The waiter may have been interrupted. Dropping the call on this rank alone would
+            # pair the next one wrongly, so it is left for the background thread.
+            if in_waiter and self._progress() == before:
+                raise
+            entry._exception, entry.task = error, None
+        finally:
+            deferred_site.set(site)
+
+    def _remove(self, entry: _Entry) -> None:
+        entry.finish()
+        with suppress(ValueError):
+            self.entries.remove(entry)
+
+    def _first(self) -> _Entry | None:
+        try:
+            return self.entries[0] if self.entries else None
+        except IndexError:  # another thread has just removed it
+            return None
+
+    def _wait_for(self, first: _Entry) -> None:
+        if not first.thread and not first.task:  # its owner was interrupted
+            self._remove(first)
+        elif first.wait(_LOOK_AGAIN_SECONDS):
+            time.sleep(0)  # so that its thread can take it off the queue
+
+    def _serve(self) -> None:
+        while self.entries or not self._stopped:
+            if first := self._first():
+                if not self.run_if_first(first):
+                    self._wait_for(first)
+                del first  # or an idle thread would keep its arrays alive
+                continue
+            polls, self._waiter_ran = self._waiter_ran, False
+            self._asleep = not polls
+            if not self.entries:
+                with suppress(Empty):
+                    self._signals.get(timeout=_POLL_SECONDS if polls else None)

@@ -1,0 +1,86 @@
+"""An exception from a signal handler, at any moment, never hangs a ring or spoils a result."""
+
+import random
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import ringcoll as rc
+
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+def blocking(x, ring):
+    return rc.allreduce(x, comm=ring)
+
+
+def submitted(x, ring):
+    return rc.submit(rc.allreduce, x, comm=ring).result()
+
+
+def behind_others(x, ring):
+    rc.submit(rc.allreduce, x, comm=ring).add_done_callback(id)
+    return rc.allreduce(x, comm=ring)
+
+
+def of_a_new_kind(x, ring):
+    return rc.grouped_allreduce([x.astype(">f8")], comm=ring)[0]
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+@pytest.fixture(autouse=True)
+def timer_signal():
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    yield
+    signal.signal(signal.SIGALRM, previous)
+
+
+def call_until_interrupted(call, ring, seconds):
+    with pytest.raises(KeyboardInterrupt):
+        # It repeats, because Python drops an exception that lands in a finalizer.
+        signal.setitimer(signal.ITIMER_REAL, seconds, 0.5)
+        deadline = time.monotonic() + 20
+        while time.monotonic() < deadline:
+            assert call(np.ones(3), ring).tolist() == [rc.size(ring)] * 3
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+CALLS = [blocking, submitted, behind_others, of_a_new_kind]
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_on_one_rank_the_next_call_works_or_says_why(needs, call):
+    needs(1, 1)
+    draw, ring = random.Random(0), rc.Ring()
+    for _ in range(300):
+        call_until_interrupted(call, ring, draw.uniform(1e-5, 2e-4))
+        try:
+            assert rc.submit(rc.allreduce, 2, comm=ring).result(10) == rc.allreduce(2, comm=ring)
+        except rc.RingError as error:
+            assert "interrupted by" in str(error)
+            ring.close()
+            ring = rc.Ring()
+
+
+@pytest.mark.parametrize("link", ["auto", "mpi"])
+@pytest.mark.parametrize("call", CALLS)
+def test_the_other_ranks_are_told(rank, size, needs, call, link):
+    needs(2, 3)
+    draw = random.Random(1)
+    for _ in range(15):
+        ring = rc.Ring(link=link, timeout=20)
+        culprit, seconds = draw.randrange(size), draw.uniform(1e-5, 2e-3)
+        if rank == culprit:
+            call_until_interrupted(call, ring, seconds)
+        # All ranks make equal calls, so a lost one is no mismatch, and only a name ends the loop.
+        with pytest.raises(rc.RingError) as caught:
+            while rank != culprit:
+                assert call(np.ones(3), ring).tolist() == [size] * 3
+            rc.allreduce(np.ones(3), comm=ring, name="after the interrupt")
+        assert not isinstance(caught.value, rc.RingTimeoutError), caught.value
+        ring.close()
