@@ -65,6 +65,32 @@ def test_alltoall(rank, size):
     assert hvd.alltoall(torch.arange(size)).tolist() == [rank] * size
 
 
+@pytest.mark.parametrize(
+    "action", [hvd.alltoall, lambda *x: hvd.synchronize(hvd.alltoall_async(*x))]
+)
+def test_bad_splits_are_a_value_error_that_reaches_every_rank(rank, size, action):
+    ones = [1] * size
+    for bad in (
+        [1.0] * size,
+        torch.ones(size),
+        torch.ones(size).numpy(),
+        torch.ones(size, 2, dtype=torch.int32),
+        torch.tensor(1),
+        1,
+        "1" * size,
+        [None] * size,
+        dict(enumerate(ones)),
+        [-1, *ones[1:]],
+        [2**40] * size,
+        ones[1:],
+    ):
+        with pytest.raises(hvd.HorovodInternalError if rank else ValueError, match="splits"):
+            action(torch.ones(size * size), ones if rank else bad, "retried")
+    with pytest.raises(ValueError, match="no dimensions"):
+        action(torch.tensor(1), ones)
+    assert action(torch.ones(size), torch.tensor(ones))[1].tolist() == ones
+
+
 def test_names_match_in_any_order_and_mix_with_blocking_calls(rank, size):
     names = list(range(40))[:: -1 if rank else 1]
     handles = {n: hvd.allreduce_async(torch.full((3,), float(n)), name=str(n)) for n in names}

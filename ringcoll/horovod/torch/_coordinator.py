@@ -80,6 +80,9 @@ class Coordinator:
         return f"{request.kind}.noname.{self._unnamed[request.kind]}"
 
     def _enqueue(self, request: Request, key: str) -> Future[Any]:
+        # The caller has had its error and moved on, but the other ranks have yet to hear of it.
+        if (earlier := self._pending.get(key)) and earlier.request.error:
+            earlier.future.exception()
         pending = _Pending(request, Future(), call_site(), time.monotonic())
         with self._lock:
             if key in self._pending:

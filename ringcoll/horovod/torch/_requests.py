@@ -1,10 +1,11 @@
 """One Horovod call as work for a ring: staging, terms and the ring calls themselves."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 import ringcoll as rc
@@ -187,12 +188,23 @@ def _mean(total: torch.Tensor, ranks: int, factor: float, dtype: torch.dtype) ->
     return (floor + ((floor < 0) & (remainders % ranks != 0))).to(dtype)
 
 
+def _row_counts(splits: Any) -> list[int]:
+    if isinstance(splits, Mapping | Set):
+        raise ValueError(f"splits must be a list in rank order, not a {type(splits).__name__}")
+    try:
+        return list(map(operator.index, splits))
+    except (TypeError, RuntimeError):
+        raise ValueError(f"splits must hold one integer for each rank, not {splits!r}") from None
+
+
 def exchange(tensor: torch.Tensor, splits: Any, ranks: int) -> Request:
     (staged,), _ = _on_host([tensor])
-    rows = len(staged) if staged.ndim else -1
-    if splits is None and (rows < 0 or rows % ranks):
+    if not staged.ndim:
+        raise ValueError("alltoall cannot cut a tensor with no dimensions")
+    rows = len(staged)
+    if splits is None and rows % ranks:
         raise ValueError(f"without splits, the first dimension must divide among {ranks} ranks")
-    sizes = [rows // ranks] * ranks if splits is None else list(map(operator.index, splits))
+    sizes = [rows // ranks] * ranks if splits is None else _row_counts(splits)
     if len(sizes) != ranks or min(sizes) < 0 or sum(sizes) > rows:
         raise ValueError(f"splits {sizes} do not cut {rows} rows among {ranks} ranks")
 
