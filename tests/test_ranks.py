@@ -7,7 +7,8 @@ from ringcoll._launch.mpiexec import MPICH, find_mpiexec
 
 # Importing torch costs each rank seconds, so these files run on some rank counts only.
 CORE_ONLY = [
-    f"--ignore={ROOT}/tests/ranks/test_{name}.py" for name in ("gradients", "horovod", "tensors")
+    f"--ignore={ROOT}/tests/ranks/test_{name}.py"
+    for name in ("gradients", "horovod", "horovod_optimizer", "tensors")
 ]
 
 

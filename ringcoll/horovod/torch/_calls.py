@@ -34,12 +34,14 @@ class Call(NamedTuple):
         coordinator = coordinator_of(self.process_set)
         return coordinator.run(self._request(coordinator, tensors), self.name)
 
+    def submit(self, tensors: Any) -> Future[Any]:
+        coordinator = coordinator_of(self.process_set)
+        return coordinator.submit(self._request(coordinator, tensors), self.name)
+
     def start(self, tensors: Any, pick: Callable[[Any], Any] | None = None) -> int:
         """A handle. `pick` turns the request's results into what `synchronize` returns."""
-        coordinator = coordinator_of(self.process_set)
-        future = coordinator.submit(self._request(coordinator, tensors), self.name)
         handle = next(_handle_numbers)
-        _handles[handle] = future, pick
+        _handles[handle] = self.submit(tensors), pick
         return handle
 
     def track(
@@ -57,7 +59,7 @@ class Call(NamedTuple):
     def _request(self, coordinator: Coordinator, tensors: Any) -> Request:
         try:
             return self.build(tensors, coordinator.size)
-        except (TypeError, ValueError, NotImplementedError) as error:
+        except Exception as error:
             # The other ranks would otherwise wait for this call.
             coordinator.submit(Request(self.kind, [], error=summarize(error)), self.name)
             raise

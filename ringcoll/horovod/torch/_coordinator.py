@@ -8,7 +8,7 @@ rounds, for as long as this rank has something pending.
 import threading
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, NamedTuple
 
 import ringcoll as rc
@@ -18,10 +18,12 @@ from ringcoll._runtime.clock import awake_seconds
 from ringcoll.horovod._timeline import timeline
 from ringcoll.horovod.common.exceptions import HorovodInternalError
 from ringcoll.horovod.torch._ledger import Entry, Ledger, News
-from ringcoll.horovod.torch._requests import JOIN, Request, fused, zeros_for
+from ringcoll.horovod.torch._requests import COMPARE, JOIN, Request, fused, zeros_for
 
 # Between rounds that bring nothing. They happen only while all ranks wait for different names.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0002, 0.02
+# The round in which these fall due is all that they need.
+_LEDGER_ONLY = (JOIN, COMPARE, "barrier")
 
 
 class _Pending(NamedTuple):
@@ -165,7 +167,7 @@ class Coordinator:
             summary, *others = entry.summaries.values()
             if error := self._objection(key, entry):
                 self._settle(key, error)
-            elif key != JOIN and summary.kind != "barrier":
+            elif summary.kind not in _LEDGER_ONLY:
                 fusable = summary.kind == "allreduce" and all(each == summary for each in others)
                 batches[(summary.op,) if fusable else key].append((key, own or zeros_for(summary)))
         for batch in batches.values():
@@ -174,7 +176,17 @@ class Coordinator:
             if key == JOIN:
                 self._unnamed.clear()  # ranks that joined early have counted fewer calls
             if key in self._ledger.entries:
-                self._settle(key, self._ledger.joined()[-1] if key == JOIN else None)
+                self._settle(key, self._conclude(key))
+
+    def _conclude(self, key: str) -> object:
+        """The result of a call that needs only the ledger."""
+        if key == JOIN:
+            return self._ledger.joined()[-1]
+        summaries = sorted(self._ledger.entries[key].summaries.items())
+        withdrawn = {name for _, summary in summaries for name in summary.note.withdrawn}
+        for other in [each for each in self._ledger.entries if each.partition(".")[2] in withdrawn]:
+            self._settle(other, CancelledError())
+        return {rank: summary.note.pickled for rank, summary in summaries}
 
     def _objection(self, key: str, entry: Entry) -> Exception | None:
         if missing := self._ledger.missing(key):
@@ -185,7 +197,7 @@ class Coordinator:
                 return HorovodInternalError(
                     f"rank {rank} failed in {key} with {summary.error}", [rank]
                 )
-        if len(entry.summaries) < self.size and summary.kind not in ("allreduce", "barrier"):
+        if len(entry.summaries) < self.size and summary.kind not in ("allreduce", *_LEDGER_ONLY):
             joined = self._ledger.joined()
             message = f"{key} cannot run once {name_ranks(joined)} joined: only allreduce can"
             return HorovodInternalError(message, joined)

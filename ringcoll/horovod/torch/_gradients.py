@@ -1,21 +1,31 @@
-"""Reduces an optimizer's gradients in buckets, each as soon as the backward pass has filled it."""
+"""Reduces an optimizer's gradients in buckets, each as soon as the backward pass has filled it.
+
+A rank starts its own buckets without asking, under names that only the same bucket has elsewhere.
+If the ranks then turn out to differ, what has not run is withdrawn, and all take the lowest rank's.
+"""
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ringcoll.horovod.common.process_sets import ProcessSet
-from ringcoll.horovod.torch._calls import reducing, synchronize
-from ringcoll.horovod.torch._session import coordinator_of
+from ringcoll._errors import name_ranks
+from ringcoll.horovod.common.exceptions import HorovodInternalError
+from ringcoll.horovod.torch import _sparse as sparse
+from ringcoll.horovod.torch._agreement import Agreement, Settings
+from ringcoll.horovod.torch._calls import reducing
+from ringcoll.horovod.torch._compare import digest
+from ringcoll.horovod.torch._parameters import Named, Parameters, by_name, trained
 from ringcoll.horovod.torch.mpi_ops import sparse_allreduce_async
 
-Parameters = list[torch.Tensor]
+Bucket = list[str]  # the names of its parameters
 
 # Two buckets are enough to overlap, and each that goes to the background thread costs a step about
 # 2 ms when no core is free for it.
@@ -23,144 +33,213 @@ _BUCKETS, _LEAST_BUCKET_BYTES, _MOST_BUCKET_BYTES = 2, 1 << 20, 32 << 20
 
 # A parameter reports to the newest optimizer that has it, so an abandoned one falls silent.
 _hooks = WeakIdKeyDictionary()
-_name_uses: Counter[tuple[object, str]] = Counter()
 
 
-@dataclass
-class _Bucket:
-    name: str
-    parameters: Parameters
-    filled: int = 0
-    waits: list[Callable[[], None]] | None = None  # set once it has been started
+class _Started(NamedTuple):
+    """A reduction that began during the backward pass."""
+
+    wait: Callable[[], None]
+    grads: dict[str, tuple[torch.Tensor, torch.Tensor, int]]  # parameter, gradient and its version
+
+
+class _Details(NamedTuple):
+    buckets: list[Bucket]
+    forms: dict[str, sparse.Form]
+    changed: list[str]
 
 
 @dataclass(eq=False)
 class Gradients:
-    names: dict[torch.Tensor, str]
-    compression: Any
-    passes: int
-    op: int
-    predivide: float
-    sparse_as_dense: bool
-    process_set: ProcessSet
-    _buckets: list[_Bucket] = field(default_factory=list)
-    _known: set[int] = field(default_factory=set)
-    _passes_seen: Counter[int] = field(default_factory=Counter)
-    _sparse_dims: dict[int, int] = field(default_factory=dict)
+    settings: Settings
+    agreement: Agreement
+    _parameters: Named = field(default_factory=dict)
+    _hooked: set[torch.Tensor] = field(default_factory=set)
+    _buckets: list[Bucket] = field(default_factory=list)
+    _places: dict[int, tuple[str, int]] = field(default_factory=dict)  # name and bucket, by id
+    _sparse_dims: dict[str, int] = field(default_factory=dict)  # as in the last step
+    _passes_seen: Counter[str] = field(default_factory=Counter)
+    _filled: Counter[int] = field(default_factory=Counter)
+    _started: dict[str, _Started] = field(default_factory=dict)
 
     @property
     def in_flight(self) -> bool:
-        return any(bucket.filled for bucket in self._buckets)
+        return bool(self._filled)
 
-    def adopt(self, parameters: Iterable[torch.Tensor], groups: Any = None) -> None:
-        """Put into buckets the trainable parameters that are not yet in one."""
-        new = [p for p in parameters if p.requires_grad and id(p) not in self._known]
-        if not new or not self.process_set.included():
-            return
-        labels = {p: self.names.get(p, f"#{len(self._known) + n}") for n, p in enumerate(new)}
-        self._known.update(map(id, new))
-        for members in _split(new[::-1], groups):  # roughly the order of the backward pass
-            name = labels[members[0]] + (f"..{labels[members[-1]]}" if members[1:] else "")
-            # Several optimizers may have parameters of the same names in flight.
-            uses = (coordinator_of(self.process_set), name)
-            _name_uses[uses] += 1
-            bucket = _Bucket(name + "'" * (_name_uses[uses] - 1), members)
-            self._buckets.append(bucket)
-            for parameter in members:
+    def adopt(self, optimizer: Any) -> None:
+        """Follow the parameters that the optimizer now trains."""
+        now = trained(by_name(optimizer, self.settings.names))
+        if any(now.get(name) is not self._parameters.get(name) for name in now | self._parameters):
+            self._parameters = now
+            self._use(_split(now, self.settings.groups))
+        for parameter in now.values():
+            if parameter.requires_grad and parameter not in self._hooked:
+                self._hooked.add(parameter)
                 if parameter in _hooks:
                     _hooks[parameter].remove()
-                hook = partial(_report, weakref.ref(self), len(self._buckets) - 1)
+                hook = partial(_report, weakref.ref(self))
                 _hooks[parameter] = parameter.register_post_accumulate_grad_hook(hook)
 
-    def arrived(self, index: int, parameter: torch.Tensor) -> None:
-        passes = self._passes_seen[id(parameter)] = self._passes_seen[id(parameter)] + 1
-        if passes > self.passes:
-            raise AssertionError(
-                "gradients were computed more than backward_passes_per_step times before step(): "
-                "raise backward_passes_per_step to accumulate them"
-            )
-        bucket = self._buckets[index]
-        bucket.filled += passes == self.passes
-        # The last bucket has nothing to overlap with, and is quicker in the caller's thread.
-        if bucket.filled == len(bucket.parameters) and bucket is not self._buckets[-1]:
-            bucket.waits = self._start(bucket, blocking=False)
+    def _use(self, buckets: list[Bucket]) -> None:
+        self._buckets = buckets
+        self._places = {
+            id(self._parameters[name]): (name, index)
+            for index, bucket in enumerate(buckets)
+            for name in bucket
+        }
 
-    def finish(self) -> None:
-        """Reduce what the backward pass has not. An unused parameter counts as zero."""
+    def arrived(self, parameter: torch.Tensor) -> None:
+        if id(parameter) not in self._places:
+            return
+        name, index = self._places[id(parameter)]
+        passes = self._passes_seen[name] = self._passes_seen[name] + 1
+        if passes > self.settings.passes:
+            raise AssertionError(
+                f"the gradient of {name} was computed more than backward_passes_per_step times "
+                "before step(): raise backward_passes_per_step to accumulate it. With reentrant "
+                "checkpointing, each checkpoint() that uses a parameter counts as a pass: count "
+                "those too, or pass use_reentrant=False"
+            )
+        if passes < self.settings.passes:
+            return
+        self._filled[index] += 1
+        bucket = self._buckets[index]
+        # The last bucket has nothing to overlap with, and is quicker in the caller's thread.
+        if self._filled[index] == len(bucket) and bucket is not self._buckets[-1]:
+            self._start(bucket)
+
+    def _start(self, bucket: Bucket) -> None:
+        """Sparse gradients wait until the ranks know each other's."""
+        members = ((name, self._parameters[name]) for name in bucket)
+        grads = {
+            name: (p, p.grad, p.grad._version)
+            for name, p in members
+            if p.grad is not None and not p.grad.is_sparse
+        }
+        if dense := list(grads):
+            self._started[self._label(dense)] = _Started(self._reduce(dense, blocking=False), grads)
+
+    def finish(self, optimizer: Any) -> None:
+        """After `adopt`, reduce what the backward pass has not. An unused parameter adds zero."""
         try:
-            for bucket in self._buckets[:-1]:
-                if bucket.waits is None:
-                    bucket.waits = self._start(bucket, blocking=False)
-            for bucket in self._buckets:
-                for wait in self._start(bucket, True) if bucket.waits is None else bucket.waits:
-                    wait()
+            calls = self._agree(optimizer)
+            for name, parameter in self._parameters.items():
+                sparse.conform(parameter, self._sparse_dims[name])
+            for label, bucket in calls.items():
+                started = self._started.get(label)
+                wait = started.wait if started else self._reduce(bucket, blocking=True)
+                wait()
+            for name, sparse_dim in self._sparse_dims.items():
+                if sparse_dim:
+                    self._reduce_sparse(optimizer, name, sparse_dim)
         finally:
             self._passes_seen.clear()
-            for bucket in self._buckets:
-                bucket.filled, bucket.waits = 0, None
+            self._filled.clear()
+            self._started.clear()
 
-    def _start(self, bucket: _Bucket, blocking: bool) -> list[Callable[[], None]]:
-        waits: list[Callable[[], None]] = []
-        grads = []
-        for index, parameter in enumerate(bucket.parameters):
-            if not parameter.requires_grad:
-                continue
-            if (grad := self._gradient(parameter)).is_sparse:
-                name = f"{bucket.name}[{index}]"
-                result = sparse_allreduce_async(grad, name, self.op, self.process_set)
-                waits.append(partial(_store_sparse, parameter, result))
-            else:
-                grads.append(grad)
-        compressed = list(map(self.compression.compress, grads))
-        factors = 1 / self.predivide, self.predivide
-        call = reducing("allreduce", bucket.name, self.op, *factors, self.process_set, True)
-        tensors = [tensor for tensor, _ in compressed]
-        reduced = (
-            partial(call.run, tensors) if blocking else partial(synchronize, call.start(tensors))
+    def _agree(self, optimizer: Any) -> dict[str, Bucket]:
+        """Settle which gradients are sparse. Returns the others' outstanding calls, by label."""
+        default = sparse.default_sparse_dim(optimizer)
+        forms = {
+            name: sparse.form_of(self._parameters[name], self._sparse_dims.get(name, default))
+            for name in sorted(self._parameters)
+        }
+        self._sparse_dims = {name: form.sparse_dim for name, form in forms.items()}
+        changed = [
+            name
+            for started in self._started.values()
+            for name, (parameter, grad, version) in started.grads.items()
+            if parameter.grad is not grad or grad._version != version
+        ]
+        calls = self._dense_calls(done=set())
+        usable = not changed and self._started.keys() <= calls.keys()
+        plan = (list(calls), self._sparse_dims) if usable else None
+        own = _Details(self._buckets, forms, changed)
+        everyones = self.agreement.check(optimizer, self._parameters, plan, own, self._started)
+        return self._reconcile(everyones) if everyones else calls
+
+    def _reconcile(self, everyones: dict[int, _Details]) -> dict[str, Bucket]:
+        if ranks := [rank for rank, own in everyones.items() if own.changed]:
+            raise HorovodInternalError(
+                f"{name_ranks(ranks)} changed the gradient of {everyones[ranks[0]].changed[0]} "
+                "while it was being reduced: call synchronize() before clipping or unscaling, "
+                "and then step() inside `with optimizer.skip_synchronize():`",
+                ranks,
+            )
+        done: set[str] = set()
+        for started in self._started.values():
+            with suppress(CancelledError):
+                started.wait()
+                done.update(started.grads)
+        self._started.clear()
+        self._use(everyones[min(everyones)].buckets)
+        for name in self._sparse_dims:
+            forms = (own.forms[name] for own in everyones.values())
+            self._sparse_dims[name] = sparse.common_sparse_dim(forms)
+        return self._dense_calls(done)
+
+    def _dense_calls(self, done: set[str]) -> dict[str, Bucket]:
+        buckets = (
+            [name for name in bucket if not (self._sparse_dims[name] or name in done)]
+            for bucket in self._buckets
         )
+        return {self._label(bucket): bucket for bucket in buckets if bucket}
+
+    def _label(self, bucket: Bucket) -> str:
+        ends = bucket[0] + (f"..{bucket[-1]}" if bucket[1:] else "")
+        return f"{ends} ({digest((self.agreement.tag, bucket))})"
+
+    def _reduce(self, bucket: Bucket, blocking: bool) -> Callable[[], None]:
+        """Call what it returns to finish."""
+        settings = self.settings
+        # `.data` has a version of its own, so that the gradient's counts only the user's writes.
+        grads = [self._parameters[name].grad.data for name in bucket]
+        compressed = list(map(settings.compression.compress, grads))
+        factors = 1 / settings.predivide, settings.predivide
+        label = self._label(bucket)
+        call = reducing("allreduce", label, settings.op, *factors, settings.process_set, True)
+        tensors = [tensor for tensor, _ in compressed]
+        reduced = partial(call.run, tensors) if blocking else call.submit(tensors).result
 
         def store() -> None:
             for grad, result, (_, context) in zip(grads, reduced(), compressed):
-                if (result := self.compression.decompress(result, context)) is not grad:
-                    grad.detach().copy_(result)
+                if (result := settings.compression.decompress(result, context)) is not grad:
+                    grad.copy_(result)
 
-        return [store, *waits]
+        return store
 
-    def _gradient(self, parameter: torch.Tensor) -> torch.Tensor:
-        grad = parameter.grad
-        if grad is None:
-            grad = torch.zeros_like(parameter)
-            sparse_dim = self._sparse_dims.get(id(parameter))
-            grad = parameter.grad = grad.to_sparse(sparse_dim) if sparse_dim else grad
-        elif grad.is_sparse and self.sparse_as_dense:
-            grad = parameter.grad = grad.to_dense()
-        elif grad.is_sparse:
-            self._sparse_dims[id(parameter)] = grad.sparse_dim()
-        return grad
+    def _reduce_sparse(self, optimizer: Any, name: str, sparse_dim: int) -> None:
+        settings, parameter = self.settings, self._parameters[name]
+        if settings.sparse_as_dense:
+            parameter.grad = parameter.grad.to_dense()
+            self._reduce([name], blocking=True)()
+            if not sparse.refuses_sparse(optimizer, parameter):
+                parameter.grad = parameter.grad.to_sparse(sparse_dim)
+        else:
+            label, op = self._label([name]), settings.op
+            result = sparse_allreduce_async(parameter.grad, label, op, settings.process_set)
+            parameter.grad = result()
 
 
-def _report(owner: "weakref.ref[Gradients]", index: int, parameter: torch.Tensor) -> None:
+def _report(owner: "weakref.ref[Gradients]", parameter: torch.Tensor) -> None:
     if gradients := owner():
-        gradients.arrived(index, parameter)
+        gradients.arrived(parameter)
 
 
-def _store_sparse(parameter: torch.Tensor, result: Callable[[], torch.Tensor]) -> None:
-    parameter.grad = result()
-
-
-def _split(parameters: Parameters, groups: int | list[Parameters] | None) -> list[Parameters]:
-    if isinstance(groups, int) and groups:
-        length = -(-len(parameters) // groups)
-        return [parameters[at : at + length] for at in range(0, len(parameters), length)]
-    loose = dict.fromkeys(parameters)
-    buckets = [[p for p in group if loose.pop(p, False) is None] for group in groups or ()]
+def _split(parameters: Named, groups: int | list[Parameters]) -> list[Bucket]:
+    names = list(parameters)[::-1]  # roughly the order of the backward pass
+    if isinstance(groups, int) and groups and names:
+        length = -(-len(names) // groups)
+        return [names[at : at + length] for at in range(0, len(names), length)]
+    loose = {parameters[name]: name for name in names}
+    lists = groups if isinstance(groups, list) else []
+    buckets = [[loose.pop(p) for p in group if p in loose] for group in lists]
     sizes = [p.numel() * p.element_size() for p in loose]
     room = capacity = min(max(sum(sizes) // _BUCKETS, _LEAST_BUCKET_BYTES), _MOST_BUCKET_BYTES)
     buckets.append([])
-    for parameter, size in zip(loose, sizes):
+    for name, size in zip(loose.values(), sizes):
         if room <= 0:
             buckets.append([])
             room = capacity
-        buckets[-1].append(parameter)
+        buckets[-1].append(name)
         room -= size
     return list(filter(None, buckets))

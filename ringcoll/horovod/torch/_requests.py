@@ -12,9 +12,16 @@ import ringcoll as rc
 from ringcoll._ops import Op
 
 Tensors = list[torch.Tensor]
-JOIN = "join"
+JOIN, COMPARE = "join", "compare"
 AVERAGE, SUM, ADASUM, MIN, MAX, PRODUCT = range(6)
 _OPS = dict(enumerate((rc.Average, rc.Sum, rc.Adasum, rc.Min, rc.Max, rc.Product)))
+
+
+class Note(NamedTuple):
+    """What a rank tells the others in a comparison."""
+
+    pickled: bytes
+    withdrawn: tuple[str, ...]  # names of pending calls, cancelled unless every rank has made them
 
 
 class Summary(NamedTuple):
@@ -26,6 +33,7 @@ class Summary(NamedTuple):
     tensors: tuple[tuple[tuple[int, ...], torch.dtype], ...] = ()
     error: str | None = None
     joined_at: float = 0
+    note: Note = Note(b"", ())
 
 
 @dataclass
@@ -38,13 +46,15 @@ class Request:
     outs: Tensors | None = None
     op: Op | None = None
     terms: str = ""  # what the ranks must agree on, though the ring does not see it
-    argument: Any = None  # a broadcast's root, an alltoall's splits or a join's time
+    argument: Any = None  # a broadcast's root, an alltoall's splits, a join's time or a Note
     error: str | None = None
 
     def summary(self) -> Summary:
         shapes = tuple((tuple(x.shape), x.dtype) for x in self.tensors if self.kind == "allreduce")
         if self.kind == JOIN:
             return Summary(JOIN, joined_at=self.argument)
+        if self.kind == COMPARE and not self.error:
+            return Summary(COMPARE, note=self.argument)
         return Summary(self.kind, self.op.name if self.op else None, self.terms, shapes, self.error)
 
     def run(self, ring: rc.Ring, name: str | None) -> Any:
@@ -64,6 +74,10 @@ class Request:
             splits = torch.tensor(self.argument, dtype=torch.int32, device="cpu")
             arriving = rc.all_to_all(splits, comm=ring, name=name)
             return rc.all_to_all(xs[0], sizes=self.argument, comm=ring, name=name), arriving
+        if self.kind == COMPARE:
+            own = np.frombuffer(self.argument.pickled, np.uint8)
+            data, lengths = rc.grouped_all_gather([own, np.array([len(own)])], comm=ring, name=name)
+            return dict(enumerate(np.split(data, lengths.cumsum()[:-1])))
         return rc.barrier(ring)
 
 

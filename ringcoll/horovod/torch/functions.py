@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,29 +11,85 @@ import torch
 from ringcoll.horovod._pickling import dumps
 from ringcoll.horovod.common.process_sets import ProcessSet, global_process_set
 from ringcoll.horovod.torch._calls import broadcasting
+from ringcoll.horovod.torch._compare import gather, require_same
+from ringcoll.horovod.torch._overlap import overlapping, overwrite, same_values
+from ringcoll.horovod.torch._parameters import Named
 from ringcoll.horovod.torch._session import rank
+from ringcoll.horovod.torch._sparse import zero_missing_gradients
+from ringcoll.horovod.torch._state import layout_of, load, require_same_parameters
 from ringcoll.horovod.torch.mpi_ops import broadcast_, grouped_allgather
 
 
 def broadcast_parameters(params: Any, root_rank: int) -> None:
     """In place, in one fused call. `params` is a state_dict, (name, tensor) pairs or tensors."""
+    tensors: Named = {}
+
+    def describe() -> dict[str, str]:
+        tensors.update(_tensors_by_name(params))
+        return {f"tensor {name}": f"{x.dtype} {tuple(x.shape)}" for name, x in tensors.items()}
+
+    require_same(gather("parameters", describe), "every rank must pass the same names and shapes")
+    # The ring writes no memory twice, so those that share some arrive in copies.
+    copies = {name: tensors[name].detach().clone() for name in overlapping(tensors)}
+    call = broadcasting(root_rank, "parameters", global_process_set, in_place=True)
+    call.run(list((tensors | copies).values()))
+    if rank() != root_rank:
+        for name, copy in copies.items():
+            overwrite(tensors[name], copy)
+    lost = {
+        f"tensor {name}": "overwritten"
+        for name, copy in copies.items()
+        if not same_values(tensors[name], copy)
+    }
+    require_same(
+        gather("shared parameters", lambda: lost),
+        "it shares memory with values that differ on the root",
+        missing="intact",
+    )
+
+
+def _tensors_by_name(params: Any) -> Named:
+    """Sorted. Tensors with the same name, or none, are numbered in the order given."""
     if isinstance(params, Mapping):
-        params = sorted(params.items(), key=lambda item: item[0])
+        params = params.items()
     elif not isinstance(params, Iterable) or isinstance(params, str | torch.Tensor):
         raise ValueError(f"params must be a state_dict or a list, not {type(params).__name__}")
-    values = [each[1] if isinstance(each, tuple) else each for each in params]
-    tensors = list(filter(torch.is_tensor, values))
-    broadcasting(root_rank, "parameters", global_process_set, in_place=True).run(tensors)
+    uses: Counter[str] = Counter()
+    tensors = {}
+    for each in params:
+        name, value = each[:2] if isinstance(each, tuple) else (None, each)
+        if torch.is_tensor(value):
+            name = "" if name is None else str(name)
+            tensors[f"{name}#{uses[name]}" if uses[name] or not name else name] = value
+            uses[name] += 1
+    return dict(sorted(tensors.items()))
 
 
 def broadcast_optimizer_state(optimizer: Any, root_rank: int, model: Any = None) -> None:
-    """Give every rank the root's state and options, whether or not it has taken a step."""
+    """Give every rank the root's state and options, whether or not it has taken a step.
+
+    Parameters are matched by their names in DistributedOptimizer or `model`, or else by position.
+    """
+    layouts = gather("optimizer layout", lambda: layout_of(optimizer, model))
+    require_same_parameters(layouts)
     saved = io.BytesIO()
-    if rank() == root_rank:
-        torch.save(optimizer.state_dict(), saved)
+
+    def save() -> None:
+        if rank() == root_rank:
+            torch.save(optimizer.state_dict(), saved)
+
+    # Each part is gathered, so that all ranks hear if it fails on one.
+    gather("optimizer saved", save)
     data = broadcast_object(saved.getvalue(), root_rank, "optimizer state")
-    if rank() != root_rank:
-        optimizer.load_state_dict(torch.load(io.BytesIO(data), "cpu", weights_only=False))
+
+    def receive() -> None:
+        state = torch.load(io.BytesIO(data), "cpu", weights_only=False)
+        if not any(optimizer.state.values()):
+            zero_missing_gradients(optimizer, model)
+        # The root too, because loading rounds the state to each parameter's dtype.
+        load(optimizer, state, layouts[root_rank], layouts[rank()])
+
+    gather("optimizer loaded", receive)
 
 
 def broadcast_object(
