@@ -21,6 +21,8 @@ DELIBERATE = {
     "SyncBatchNorm in eval",
     "allgather of scalars",
     "start_timeline",
+    "negative splits",
+    "sparse_as_dense with Adam",
 }
 
 

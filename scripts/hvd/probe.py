@@ -168,6 +168,9 @@ def errors():
     probe("alltoall does not divide", hvd.alltoall, data(size + 1))
     probe("too few splits", hvd.alltoall, data(size), [1])
     probe("splits too large", hvd.alltoall, data(size), [2] * size)
+    probe("float splits", hvd.alltoall, data(size), torch.ones(size))
+    probe("splits of two dimensions", hvd.alltoall, data(size), torch.ones(size, 2).int())
+    probe("negative splits", hvd.alltoall, data(size), [-1] * size)
     probe("reducescatter of a scalar", hvd.reducescatter, data())
     probe("bad parameters", hvd.broadcast_parameters, 3, 0)
     probe("add a set when not dynamic", hvd.add_process_set, [1])
@@ -245,12 +248,51 @@ def resume():
     return [optimizer.param_groups[0]["lr"], optimizer.state[model[0].weight]["exp_avg"]]
 
 
-def embedding(**options):
+def fresh_gradients():
+    model = new_model()
+    hvd.broadcast_optimizer_state(wrap(model), 0)
+    return [parameter.grad for parameter in model.parameters()]
+
+
+def scheduled_first():
+    model = new_model()
+    inner = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+    scheduler = torch.optim.lr_scheduler.StepLR(inner, 1, 0.5)
+    optimizer = hvd.DistributedOptimizer(inner, model.named_parameters())
+    hvd.broadcast_optimizer_state(optimizer, 0)
+    for _ in range(3):
+        optimizer.zero_grad()
+        model(data(5, 3)).square().mean().backward()
+        optimizer.step()
+        scheduler.step()
+    return list(model.parameters())
+
+
+def reordered(**options):
+    pairs = [(name, nn.Parameter(data(2))) for name in ("acbd" if rank == 1 else "abcd")]
+    hvd.broadcast_parameters(pairs, 0)
+    optimizer = hvd.DistributedOptimizer(
+        torch.optim.SGD([p for _, p in pairs], 0.1), pairs, **options
+    )
+    for _ in range(2):
+        optimizer.zero_grad()
+        sum((p * data(2)).sum() for _, p in pairs).backward()
+        optimizer.step()
+    return [p for _, p in sorted(pairs)]
+
+
+def shared_storage():
+    flat = data(6)
+    hvd.broadcast_parameters({"all": flat, "start": flat[:4], "end": flat[2:]}, 1)
+    return flat
+
+
+def embedding(kind=torch.optim.SGD, **options):
     table = nn.Embedding.from_pretrained(torch.ones(6, 2), freeze=False, sparse=True)
-    optimizer = hvd.DistributedOptimizer(torch.optim.SGD(table.parameters(), 0.1), **options)
+    optimizer = hvd.DistributedOptimizer(kind(table.parameters(), 0.1), **options)
     table(torch.tensor([rank, 5])).square().sum().backward()
     optimizer.step()
-    return table.weight
+    return [table.weight, table.weight.grad.is_sparse]
 
 
 def optimizers():
@@ -271,7 +313,16 @@ def optimizers():
         probe(f"train {title}", train, **options)
     probe("sparse gradients", embedding)
     probe("sparse_as_dense", embedding, sparse_as_dense=True)
+    probe(
+        "sparse_as_dense with SparseAdam", embedding, torch.optim.SparseAdam, sparse_as_dense=True
+    )
+    probe("sparse_as_dense with Adam", embedding, torch.optim.Adam, sparse_as_dense=True)
     probe("resume", resume)
+    probe("gradients after broadcast_optimizer_state", fresh_gradients)
+    probe("a scheduler made before wrapping", scheduled_first)
+    for options in ({}, {"groups": 2}, {"op": hvd.Adasum}):
+        probe(f"parameters in another order {options}", reordered, **options)
+    probe("parameters that share storage", shared_storage)
     probe("zero_grad too early", misuse, lambda _, optimizer: optimizer.zero_grad())
     probe("backward twice", misuse, lambda model, _: model(data(5, 3)).sum().backward())
     probe("warning for two synchronizes", misuse, lambda _, o: (o.synchronize(), o.step()))
