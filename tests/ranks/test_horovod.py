@@ -156,6 +156,14 @@ def test_a_stall_times_out(rank, size, monkeypatch):
     assert caught.value.ranks == ([0] if rank else list(range(1, size)))
 
 
+def test_shutdown_fails_a_pending_call(rank):
+    handle = hvd.allreduce_async(torch.ones(1), name=f"only on {rank}")
+    hvd.shutdown()
+    assert hvd.poll(handle)
+    with pytest.raises(hvd.HorovodInternalError):
+        hvd.synchronize(handle)
+
+
 def test_process_sets_progress_independently(rank, size):
     upper = hvd.add_process_set(range(1, size))
     everyone = hvd.allreduce_async(torch.ones(1), name="x") if rank else None

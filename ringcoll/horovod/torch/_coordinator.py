@@ -24,6 +24,7 @@ from ringcoll.horovod.torch._requests import COMPARE, JOIN, Request, fused, zero
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0002, 0.02
 # The round in which these fall due is all that they need.
 _LEDGER_ONLY = (JOIN, COMPARE, "barrier")
+_SHUT_DOWN = "Horovod has been shut down"
 
 
 class _Pending(NamedTuple):
@@ -73,6 +74,12 @@ class Coordinator:
             key = self._key(request, name)
         return self._enqueue(request, key)
 
+    def close(self) -> None:
+        self.closing = True
+        self.ring.close()
+        with self._lock:  # the ring may have dropped the rounds before they began
+            self._fail_all(HorovodInternalError(_SHUT_DOWN))
+
     def _key(self, request: Request, name: str | None) -> str:
         if request.kind == JOIN:
             return JOIN
@@ -121,7 +128,7 @@ class Coordinator:
                         self._ring_in_use = False
                         return
                     if self.closing and pause:
-                        raise HorovodInternalError("Horovod has been shut down")
+                        raise HorovodInternalError(_SHUT_DOWN)
                     fresh = [(key, self._pending[key].request) for key in self._unannounced]
                     self._unannounced.clear()
                     deferred_site.set(self._describe_pending())

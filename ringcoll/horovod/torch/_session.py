@@ -66,8 +66,7 @@ class Session:
 
     def remove(self, process_set: ProcessSet) -> None:
         if coordinator := self.coordinators.pop(process_set, None):
-            coordinator.closing = True
-            coordinator.ring.close()
+            coordinator.close()
         del self.sets[process_set.process_set_id or 0]
         process_set._own_rank = None
 
