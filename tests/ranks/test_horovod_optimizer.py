@@ -281,6 +281,17 @@ def test_a_process_set_that_was_never_added_is_an_error():
         train(model, wrap(model, process_set=hvd.ProcessSet([0, 1])))
 
 
+@pytest.mark.slow
+@both_ops
+def test_a_compiled_step(op):
+    model = new_model()
+    optimizer = wrap(model, op=op)
+    optimizer.step = torch.compile(optimizer.step, backend="eager")
+    train(model, optimizer, steps=2)
+    optimizer.step(closure_for(model, optimizer))
+    assert_in_step(model, trained_plainly(op))
+
+
 def closure_for(model, optimizer, loss=loss_of, then=lambda value: value):
     def closure():
         optimizer.zero_grad()

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -23,6 +23,10 @@ from ringcoll.horovod.torch._parameters import (
 from ringcoll.horovod.torch._session import is_initialized, session
 from ringcoll.horovod.torch.compression import Compression
 from ringcoll.horovod.torch.mpi_ops import Adasum, Average, Sum, grouped_allreduce
+
+_Method = TypeVar("_Method")
+# torch.compile cannot trace communication. Unlike torch.compiler.disable, this imports nothing yet.
+_uncompiled: Callable[[_Method], _Method] = torch._disable_dynamo
 
 
 def DistributedOptimizer(
@@ -157,6 +161,7 @@ class _ReducesGradients(Distributed):
             self._gradients.adopt(self)
         return takes_part
 
+    @_uncompiled
     def synchronize(self) -> None:
         """Finish reducing the gradients, so that they can be clipped or read."""
         if self._enrol():
@@ -182,14 +187,17 @@ class _ReducesGradients(Distributed):
                 )
             self.synchronize()
         try:
-            if closure is not None and self._agreement.enrol(self):
-                return self._step_with(closure, **options)
-            return self._plain_step(closure, **options)
+            if closure is None:
+                return self._plain_step(None, **options)
+            return self._step_with(closure, **options)
         finally:
             self._synchronized = False
 
+    @_uncompiled
     def _step_with(self, closure: Callable[[], Any], **options: Any) -> Any:
         """A line search must see one loss on all ranks. The caller still gets this rank's own."""
+        if not self._agreement.enrol(self):
+            return self._plain_step(closure, **options)
         losses = []
 
         def evaluate() -> Any:
@@ -231,6 +239,7 @@ class _CombinesUpdates(Distributed):
     def skip_synchronize(self) -> None:
         raise AssertionError("with Adasum, step() is what synchronizes, so it cannot be skipped")
 
+    @_uncompiled
     def step(self, closure: Callable[[], Any] | None = None, **options: Any) -> Any:
         if not self._enrol():
             return self._plain_step(closure, **options)
