@@ -8,17 +8,31 @@ from launching import RINGCOLL, ROOT, mpiexec, output_of, run, run_on_ranks
 pytest.importorskip("torch")
 
 
-@pytest.mark.parametrize("ranks", [*(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3)), 4])
-def test_on_ranks(ranks):
-    run_on_ranks(ranks, ROOT / "tests/backend")
+def test_on_ranks():
+    run_on_ranks(3, ROOT / "tests/backend")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_on_ranks_with_the_slow_cases(ranks):
+    run_on_ranks(ranks, ROOT / "tests/backend", "-m", "slow or not slow")
+
+
+@pytest.mark.slow
+def test_messages_move_where_mpi_needs_both_ends_to_help():
+    """Without shared memory, a large message stalls unless its sender keeps calling MPI."""
+    variables = {"MPIR_CVAR_NOLOCAL": "1", "OMPI_MCA_btl": "self,tcp"}
+    run_on_ranks(2, ROOT / "tests/backend/test_messages.py", **variables)
+
+
+@pytest.mark.slow
 def test_a_checkpoint_saved_on_two_ranks_loads_on_three(tmp_path):
     for action, ranks in (("save", 2), ("load", 3)):
         program = (ROOT / "tests/programs/checkpoint.py", action, tmp_path)
         assert output_of(run([*RINGCOLL, "run", "-n", str(ranks), *program])) == "ok\n" * ranks
 
 
+@pytest.mark.slow
 def test_the_tensor_parallel_example():
     assert "weights within" in output_of(mpiexec(3, ROOT / "scripts/tensor_parallel_mlp.py"))
 

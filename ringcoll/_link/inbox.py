@@ -1,7 +1,8 @@
 """Receives whose message may have any size.
 
 Open MPI writes past the end of a buffer that is too small, so a buffer is made only once a probe
-has shown the size. Every wait on every ring does the probing, or a sender could be left waiting.
+has shown the size. Every wait on every ring does the probing, as does the progress thread of a
+ring with unfinished messages, or a sender could be left waiting.
 """
 
 from __future__ import annotations
@@ -16,7 +17,9 @@ from ringcoll._link.library import load_mpi
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-_lock = threading.RLock()
+# Held while a message is matched or tested. A ring that stops passes through it, in
+# `cancel_receives`, so from then on no thread is inside MPI for the sake of that ring's messages.
+lock = threading.RLock()
 _unmatched: list[Receive] = []
 
 
@@ -27,7 +30,7 @@ class Receive:
         self.comm, self.source, self.tag = comm, source, tag
         self.message = np.empty(0, np.uint8)
         self.request: MPI.Request | None = None
-        with _lock:
+        with lock:
             _unmatched.append(self)
 
     def Test(self) -> bool:
@@ -35,7 +38,7 @@ class Receive:
 
 
 def cancel_receives(comm: MPI.Intracomm) -> None:
-    with _lock:
+    with lock:
         _unmatched[:] = [each for each in _unmatched if each.comm is not comm]
 
 
@@ -44,7 +47,7 @@ def match_receives() -> None:
         return
     mpi = load_mpi()
     status = mpi.Status()
-    with _lock:
+    with lock:
         for comm, source, tag in [(each.comm, each.source, each.tag) for each in _unmatched]:
             if message := comm.Improbe(mpi.ANY_SOURCE if source is None else source, tag, status):
                 sender = status.Get_source()

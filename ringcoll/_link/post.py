@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections.abc import Callable
 
@@ -10,8 +11,7 @@ import numpy as np
 
 from ringcoll._elements import Array
 from ringcoll._errors import MismatchError, RingError, name_ranks
-from ringcoll._link import leaving
-from ringcoll._link.inbox import Receive, match_receives
+from ringcoll._link import inbox, leaving
 from ringcoll._link.job import Tag
 from ringcoll._link.library import load_mpi
 from ringcoll._link.notices import Broken
@@ -22,6 +22,8 @@ from ringcoll._settings import Settings
 _LABEL_BYTES = 64
 # What a rank sent before it left may still be on its way.
 _LAST_MESSAGE_SECONDS = 0.5
+# MPI moves a message only inside an MPI call, so the progress thread makes one this often.
+_PROGRESS_SECONDS = 0.002
 
 
 class Post:
@@ -36,18 +38,32 @@ class Post:
     ) -> None:
         self.abandon = abandon
         self.watch, self.settings, self.crowded = watch, settings, crowded
-        self._unfinished: list[Delivery] = []
+        # MPI needs their buffers even if the caller drops them.
+        self.unfinished: set[Delivery] = set()
+        self._progressing = False
 
-    def send(self, data: Array, contents: str, target: int, tag: int) -> Delivery:
+    def send(
+        self,
+        data: Array,
+        contents: str,
+        target: int,
+        tag: int,
+        on_end: Callable[[], None] | None = None,
+    ) -> Delivery:
         message = np.concatenate([np.frombuffer(_label(contents), np.uint8), data])
         request = self.watch.comm.Isend(message, target, self._tag(tag, target))
-        return self._keep(Delivery(self, "send", {target: request}))
+        return self._start(Delivery(self, "send", {target: request}, on_end=on_end))
 
     def receive(
-        self, contents: str, source: int | None, tag: int, store: Callable[[Array], None]
+        self,
+        contents: str,
+        source: int | None,
+        tag: int,
+        store: Callable[[Array], None],
+        on_end: Callable[[], None] | None = None,
     ) -> Delivery:
         """`store` gets the bytes, if they are the `contents` expected."""
-        receive = Receive(self.watch.comm, source, self._tag(tag, source))
+        receive = inbox.Receive(self.watch.comm, source, self._tag(tag, source))
 
         def unwrap() -> int:
             sender, label = receive.source, receive.message[:_LABEL_BYTES].tobytes()
@@ -60,7 +76,7 @@ class Post:
             store(receive.message[_LABEL_BYTES:])
             return sender
 
-        return self._keep(Delivery(self, "recv", {source: receive}, unwrap))
+        return self._start(Delivery(self, "recv", {source: receive}, unwrap, on_end))
 
     def meet(self, ranks: list[int], label: str, timeout: float | None) -> None:
         """Return once all these ranks have called this."""
@@ -81,10 +97,31 @@ class Post:
             raise ValueError(f"tag must be between 0 and {most}, not {tag}")
         return Tag.FIRST_FREE + tag
 
-    def _keep(self, delivery: Delivery) -> Delivery:
-        """MPI needs the buffer even if the caller drops the delivery."""
-        self._unfinished = [each for each in self._unfinished if each.requests] + [delivery]
+    def _start(self, delivery: Delivery) -> Delivery:
+        mpi = load_mpi()
+        with inbox.lock:
+            self.unfinished.add(delivery)
+            delivery.advance()
+            needed = self.unfinished and not self._progressing
+            # At a lower thread level, messages move only while this rank waits in ringcoll.
+            if needed and mpi.Query_thread() == mpi.THREAD_MULTIPLE:
+                threading.Thread(target=self._progress, name="ringcoll-post", daemon=True).start()
+                self._progressing = True
         return delivery
+
+    def _progress(self) -> None:
+        """Move messages while the program is busy elsewhere, until none is left."""
+        while True:
+            time.sleep(_PROGRESS_SECONDS)
+            with inbox.lock:
+                if self.watch.refusal and self.unfinished:
+                    leaving.keep_forever(self.unfinished)
+                if self.watch.refusal or not self.unfinished:
+                    self._progressing = False
+                    return
+                inbox.match_receives()
+                for delivery in list(self.unfinished):
+                    delivery.advance()
 
 
 class Delivery:
@@ -96,13 +133,16 @@ class Delivery:
         label: str,
         requests: dict[int | None, Request],
         unwrap: Callable[[], int] | None = None,  # it returns the sender
+        on_end: Callable[[], None] | None = None,  # it runs in any thread, and must not block
     ) -> None:
         self._post = post
         self._label = label
+        self._requests = requests
         self._unwrap = unwrap
+        self._on_end = on_end
         self._deserted_at = math.inf
-        self._error: BaseException | None = None
-        self.requests = requests
+        self._ended = False
+        self.error: BaseException | None = None
         self.ranks = post.watch.ranks
         self.source = -1
 
@@ -112,27 +152,57 @@ class Delivery:
         try:
             Waiter(self, settings, self._post.crowded).wait(self, None)
         except BaseException as error:
-            self._error = error
-            leaving.keep_forever(self.requests)
-            if self.requests:  # a message that comes late would be taken for the next one
-                self._post.abandon(error)
-            self.requests = {}
+            self._give_up(error)
             raise
 
+    def has_ended(self) -> bool:
+        """Well or badly. It does not wait."""
+        try:
+            if not self.Test():
+                self.check(None)
+        except Exception as error:
+            self._give_up(error)
+        return self._ended
+
     def Test(self) -> bool:
-        if self._error:
-            raise self._error
-        match_receives()
-        for peer, request in list(self.requests.items()):
-            try:
-                if not request.Test():
-                    continue
-            except load_mpi().Exception as error:
-                raise RingError(f"{self._label} failed: {error}", self.absent(None)) from error
-            del self.requests[peer]
-            if self._unwrap:
-                self.source = self._unwrap()
-        return not self.requests
+        with inbox.lock:
+            if not self._ended:
+                inbox.match_receives()
+                self.advance()
+        if self.error:
+            raise self.error
+        return self._ended
+
+    def advance(self) -> None:
+        """Call it with the inbox's lock. An error is kept for whoever waits."""
+        try:
+            for peer, request in list(self._requests.items()):
+                if request.Test():
+                    del self._requests[peer]
+            if not self._requests:
+                if self._unwrap:
+                    self.source = self._unwrap()
+                self._end(None)
+        except load_mpi().Exception as error:
+            self._end(RingError(f"{self._label} failed: {error}", self.absent(None)))
+        except Exception as error:
+            self._end(error)
+
+    def _give_up(self, error: BaseException) -> None:
+        with inbox.lock:
+            if not self._ended:
+                self._end(error)
+        # A message that comes late would be taken for the next one.
+        if self._requests and not self._post.watch.refusal:
+            self._post.abandon(error)
+
+    def _end(self, error: BaseException | None) -> None:
+        if self._requests:
+            leaving.keep_forever(self._requests)
+        self.error, self._ended, self._unwrap = error, True, None
+        self._post.unfinished.discard(self)
+        if self._on_end:
+            self._on_end()
 
     def activity(self) -> tuple[int, str, bool]:
         return 0, f"{self._label} with {name_ranks(self.absent(None))}", False
@@ -142,7 +212,7 @@ class Delivery:
         watch.check_usable()
         watch.listen()
         gone = {rank: watch.left[rank].reason for rank in awaited if rank in watch.left}
-        if gone and (None not in self.requests or len(gone) == len(awaited)):
+        if gone and (None not in self._requests or len(gone) == len(awaited)):
             self._deserted_at = min(self._deserted_at, time.monotonic())
             if time.monotonic() - self._deserted_at > _LAST_MESSAGE_SECONDS:
                 raise Broken.by_leaving(gone).error(self._label)
@@ -152,7 +222,7 @@ class Delivery:
 
     def absent(self, peer: int | None) -> list[int]:
         others = [rank for rank in range(self.ranks) if rank != self._post.watch.rank]
-        return [rank for rank in others if rank in self.requests or None in self.requests]
+        return [rank for rank in others if rank in self._requests or None in self._requests]
 
 
 def _label(contents: str) -> bytes:

@@ -10,8 +10,7 @@ import torch
 import torch.distributed as dist
 
 import ringcoll as rc
-from ringcoll._ring import ring_of_members
-from ringcoll.torch._group import NAME, Group
+from ringcoll.torch._group import NAME, Group, seconds
 
 __all__: list[str] = []
 
@@ -22,23 +21,15 @@ if torch.__version__ < "2.7.0.dev":
     )
 
 
-def _seconds(timeout: timedelta) -> float | None:
-    """torch's default gives way to RINGCOLL_TIMEOUT."""
-    return None if timeout == dist.default_pg_timeout else timeout.total_seconds()
-
-
 def _create(options: Any, _: object) -> Group:
-    timeout = _seconds(options.timeout)
+    timeout = seconds(options.timeout)
     if members := list(options.global_ranks_in_group):
         world = dist.group.WORLD
         if not isinstance(world, Group):
             raise rc.RingError(f'a "{NAME}" group needs init_process_group("{NAME}") first')
-        engine = world.ring._engine
-        # MPI's own call would wait without a word.
-        engine.post.meet(members, "new_group", timeout)
-        return Group(ring_of_members(engine.communicator(), members, timeout=timeout))
+        return world.subgroup(members, timeout, options.store)
     _check_world(options.group_rank, options.group_size)
-    return Group(rc.Ring(timeout=timeout))
+    return Group(rc.Ring(timeout=timeout), options.store)
 
 
 def _check_world(rank: int, size: int) -> None:
@@ -53,7 +44,7 @@ def _check_world(rank: int, size: int) -> None:
 def _rendezvous(url: str, timeout: timedelta = dist.default_pg_timeout, **_: Any) -> Iterator[Any]:
     if dist.is_torchelastic_launched():
         _check_world(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
-    with rc.Ring(timeout=_seconds(timeout), link="mpi") as ring:
+    with rc.Ring(timeout=seconds(timeout), link="mpi") as ring:
         store = _store(ring, timeout)
     yield store, rc.rank(), rc.size()
 

@@ -1,5 +1,6 @@
 """torch.distributed's collectives in terms of ringcoll's. None of these tensors requires grad."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -21,6 +22,17 @@ _OPS: dict[str, Any] = {
     "BAND": np.bitwise_and,
     "BOR": np.bitwise_or,
     "BXOR": np.bitwise_xor,
+}
+# For the tensors of one rank. Gloo's average counts the ranks, not the tensors.
+_LOCAL_OPS = {
+    rc.Sum: torch.add,
+    rc.Average: torch.add,
+    rc.Product: torch.mul,
+    rc.Min: torch.minimum,
+    rc.Max: torch.maximum,
+    np.bitwise_and: torch.bitwise_and,
+    np.bitwise_or: torch.bitwise_or,
+    np.bitwise_xor: torch.bitwise_xor,
 }
 
 
@@ -50,23 +62,44 @@ def _checking(comm: rc.Ring, collective: str) -> Iterator[None]:
 
 
 def allreduce(xs: Tensors, reduction: Reduction, *, comm: rc.Ring) -> None:
+    """All the tensors of all the ranks are terms of one reduction, and each gets its result."""
+    if len(xs) == 1:
+        return allreduce_coalesced(xs, reduction, comm=comm)
+    with _checking(comm, "all_reduce"):
+        _check_alike(xs)
+        total = functools.reduce(_LOCAL_OPS[reduction.op], xs)
+    allreduce_coalesced([total], reduction, comm=comm)
+    for x in xs:
+        write(x, total)
+
+
+def allreduce_coalesced(xs: Tensors, reduction: Reduction, *, comm: rc.Ring) -> None:
     if len(xs) == 1 and xs[0].is_sparse and reduction.op == rc.Sum:
         (x,) = reduction.scaled(xs)
         pieces = [x._indices().T, x._values()]
         indices, values = rc.grouped_all_gather(pieces, comm=comm, name=f"sparse {list(x.shape)}")
         total = torch.sparse_coo_tensor(indices.T, values, x.shape, check_invariants=True)
-        xs[0].copy_(total.coalesce())
+        write(xs[0], total.coalesce())
     else:
         rc.grouped_allreduce(reduction.scaled(xs), op=reduction.op, out=xs, comm=comm)
 
 
 def reduce(xs: Tensors, reduction: Reduction, root: int, *, comm: rc.Ring) -> None:
+    _check_root(root, "reduce", comm)
     out, name = xs if rc.rank(comm) == root else None, f"reduce to {root}"
     rc.grouped_allreduce(reduction.scaled(xs), op=reduction.op, out=out, comm=comm, name=name)
 
 
-def broadcast(xs: Tensors, root: int, *, comm: rc.Ring) -> None:
-    rc.grouped_broadcast(xs, root, out=xs, comm=comm)
+def broadcast(xs: Tensors, root: int, index: int, *, comm: rc.Ring) -> None:
+    """Every tensor gets the root's `xs[index]`."""
+    with _checking(comm, "broadcast"):
+        _check_alike(xs)
+        if not 0 <= index < len(xs):
+            raise ValueError(f"rootTensor is {index}, but the list has {len(xs)} tensors")
+    source = [xs[index]]
+    rc.grouped_broadcast(source, root, out=source, comm=comm)
+    for x in xs[:index] + xs[index + 1 :]:
+        write(x, xs[index])
 
 
 def all_gather_single(outs: Tensors, xs: Tensors, *, comm: rc.Ring) -> None:
@@ -137,6 +170,7 @@ def all_to_all_single(
 
 
 def gather(outs: Tensors, x: torch.Tensor, root: int, *, comm: rc.Ring) -> None:
+    _check_root(root, "gather", comm)
     outs = outs if rc.rank(comm) == root else _only(x, None, comm)
     all_to_all(outs, _only(x, root, comm), f"gather to {root}", comm=comm)
 
@@ -151,8 +185,15 @@ def gather_single(out: torch.Tensor, x: torch.Tensor, root: int, *, comm: rc.Rin
 
 
 def scatter(out: torch.Tensor, xs: Tensors, root: int, *, comm: rc.Ring) -> None:
+    _check_root(root, "scatter", comm)
     xs = xs if rc.rank(comm) == root else _only(out, None, comm)
     all_to_all(_only(out, root, comm), xs, f"scatter from {root}", comm=comm)
+
+
+def write(out: torch.Tensor, values: torch.Tensor) -> None:
+    """As Gloo does, whether `out` requires grad or was made in inference mode."""
+    with torch.inference_mode(out.is_inference()), torch.no_grad():
+        out.copy_(values)
 
 
 def _only(x: torch.Tensor, place: int | None, comm: rc.Ring) -> Tensors:
@@ -164,6 +205,17 @@ def _split_rows(x: torch.Tensor, rows: list[int], comm: rc.Ring) -> Tensors:
     if not rows and len(x) % ranks:
         raise ValueError(f"{len(x)} rows do not divide among {ranks} ranks")
     return list(x.split(rows or [len(x) // ranks] * ranks))
+
+
+def _check_root(root: int, collective: str, comm: rc.Ring) -> None:
+    with _checking(comm, collective):
+        if not 0 <= root < rc.size(comm):
+            raise ValueError(f"root {root} is not one of the {rc.size(comm)} ranks")
+
+
+def _check_alike(xs: Tensors) -> None:
+    if len({(x.shape, x.dtype) for x in xs}) != 1:
+        raise ValueError("the list needs one tensor, or several of one shape and dtype")
 
 
 def _check_list(parts: Tensors, own: torch.Tensor, comm: rc.Ring) -> None:
@@ -192,9 +244,9 @@ def _apart_from(whole: torch.Tensor, part: torch.Tensor) -> torch.Tensor:
 def _copy_unless_viewed(outs: Tensors, results: Tensors) -> None:
     for out, result in zip(outs, results):
         if out.data_ptr() != result.data_ptr():
-            out.copy_(result.view(out.shape))
+            write(out, result.view(out.shape))
 
 
 def _split_into(outs: Tensors, whole: torch.Tensor) -> None:
     for out, part in zip(outs, whole.view(-1).split([out.numel() for out in outs])):
-        out.copy_(part.view(out.shape))
+        write(out, part.view(out.shape))

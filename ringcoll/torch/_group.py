@@ -6,138 +6,295 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.autograd.graph import increment_version
 
 import ringcoll as rc
 from ringcoll._collectives.tensors import read_input
 from ringcoll._elements import Array
+from ringcoll._ring import ring_of_members
 from ringcoll.torch import _collectives as collectives
+from ringcoll.torch import _overloads as short
 from ringcoll.torch._collectives import Reduction, Tensors
-from ringcoll.torch._work import CollectiveWork, MessageWork
+from ringcoll.torch._futures import QueuedFuture, running
+from ringcoll.torch._overloads import overload
+from ringcoll.torch._tracing import begin_event, is_profiling, uncompiled
+from ringcoll.torch._work import MessageWork, QueuedWork, Work
 
 NAME = "ringcoll"
+_UNSET = timedelta(0)  # torch's options hold a negative timeout until one is given
+
+
+def seconds(timeout: timedelta | None) -> float | None:
+    """torch's default gives way to RINGCOLL_TIMEOUT."""
+    if timeout is None or timeout == dist.default_pg_timeout:
+        return None
+    return timeout.total_seconds()
 
 
 def _plain(value: Any) -> Any:
     """torch's collectives ignore autograd. `.data` also leaves the version counter alone."""
-    if type(value) is list:
+    if type(value) in (list, tuple):
         return [_plain(each) for each in value]
-    return value.data if getattr(value, "requires_grad", False) else value
+    if not isinstance(value, torch.Tensor) or value.is_sparse:  # whose `.data` is no alias
+        return value
+    if type(value) is not torch.Tensor and hasattr(value, "trigger_wait"):
+        value = value.trigger_wait()  # the result of a functional collective
+    return value.data
+
+
+def _root(opts: Any) -> int:
+    return opts.rootRank if opts else 0
+
+
+def _flat(lists: list[Tensors]) -> Tensors:
+    return [x for xs in lists for x in xs]
 
 
 def _contents(tensor: torch.Tensor) -> str:
     return f"{tensor.numel()} elements of {tensor.dtype}"
 
 
+@uncompiled
 class Group(dist.ProcessGroup):
-    """torch calls these methods by name, from Python and from C++."""
+    """torch calls these methods by name, from Python and from C++. The parameters' names are its.
+
+    A method increments its outputs' version counters where Gloo's does.
+    """
 
     supports_coalescing = supports_splitting = False
 
-    def __init__(self, ring: rc.Ring) -> None:
+    def __init__(self, ring: rc.Ring, store: Any) -> None:
         super().__init__(rc.rank(ring), rc.size(ring))
         self.ring = ring
+        self._store = store
+        self._timeout = ring._engine.settings.timeout
         self._name = self._description = ""
 
-    def _run(self, opts: Any, outputs: Any, collective: Callable[..., None], *args: Any) -> Any:
-        if getattr(opts, "asyncOp", True):
-            return CollectiveWork(
-                outputs, rc.submit(collective, *map(_plain, args), comm=self.ring)
-            )
-        collective(*map(_plain, args), comm=self.ring)
-        return CollectiveWork(outputs)
+    def _run(
+        self,
+        event: str,
+        inputs: Tensors,
+        outputs: list[Any],
+        opts: Any,
+        collective: Callable[..., None],
+        *args: Any,
+    ) -> Work:
+        ring, plain, outputs = self.ring, _plain(args), list(outputs)
+        timeout = getattr(opts, "timeout", _UNSET)
+        timed, background = timeout > _UNSET, getattr(opts, "asyncOp", True)
+        end_event = begin_event(event, inputs) if is_profiling() else None
 
-    def allreduce(self, tensors: Tensors, opts: Any = None) -> Any:
-        return self._run(opts, tensors, collectives.allreduce, tensors, Reduction.of(opts))
+        def task() -> list[Any]:
+            try:
+                if timed:
+                    ring._engine.set_timeout(timeout.total_seconds())
+                collective(*plain, comm=ring)
+            finally:
+                if timed:
+                    ring._engine.set_timeout(self._timeout)
+                if end_event:
+                    end_event()
+            return outputs
 
-    def reduce(self, tensors: Tensors, opts: Any) -> Any:
-        reduction = Reduction.of(opts)
-        return self._run(opts, tensors, collectives.reduce, tensors, reduction, opts.rootRank)
+        # A call's own timeout must not reach those queued before it.
+        if not (background or timed or running.ring):
+            return Work(task())
+        work = QueuedWork(outputs, QueuedFuture(ring, task))
+        if not background:
+            work.wait()
+        return work
 
-    def broadcast(self, tensors: Tensors, opts: Any = None) -> Any:
-        return self._run(
-            opts, tensors, collectives.broadcast, tensors, opts.rootRank if opts else 0
-        )
+    @overload(short.allreduce)
+    def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
+        call = collectives.allreduce, tensors, Reduction.of(opts)
+        return self._run("all_reduce", tensors, tensors, opts, *call)
 
-    def allgather(self, lists: list[Tensors], tensors: Tensors, opts: Any = None) -> Any:
-        outputs = [out for outs in lists for out in outs]
-        return self._run(opts, outputs, collectives.all_gather, lists, tensors)
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+        increment_version(tensors)
+        call = collectives.allreduce_coalesced, tensors, Reduction.of(opts)
+        return self._run("all_reduce", tensors, tensors, opts, *call)
+
+    @overload(short.reduce)
+    def reduce(self, tensors: Tensors, opts: Any = None) -> Work:
+        call = collectives.reduce, tensors, Reduction.of(opts), _root(opts)
+        return self._run("reduce", tensors, tensors, opts, *call)
+
+    @overload(short.broadcast)
+    def broadcast(self, tensors: Tensors, opts: Any = None) -> Work:
+        call = collectives.broadcast, tensors, _root(opts), opts.rootTensor if opts else 0
+        return self._run("broadcast", tensors, tensors, opts, *call)
+
+    @overload(short.allgather)
+    def allgather(
+        self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = None
+    ) -> Work:
+        """Each list gets all of rank 0's tensors, then all of rank 1's, and so on."""
+        count, outputs = len(input_tensors), _flat(output_tensors)
+        lists = [outs[index::count] for outs in output_tensors for index in range(count)]
+        increment_version(outputs)
+        call = collectives.all_gather, lists, input_tensors * len(output_tensors)
+        return self._run("all_gather", input_tensors, outputs, opts, *call)
 
     def allgather_coalesced(
-        self, by_rank: list[Tensors], tensors: Tensors, opts: Any = None
-    ) -> Any:
-        return self.allgather(list(map(list, zip(*by_rank))), tensors, opts)
+        self, output_lists: list[Tensors], input_list: Tensors, opts: Any = None
+    ) -> Work:
+        increment_version(_flat(output_lists))
+        call = collectives.all_gather, list(zip(*output_lists)), input_list
+        return self._run("all_gather", input_list, output_lists, opts, *call)
 
-    def all_gather_single(self, out: torch.Tensor, x: torch.Tensor, opts: Any = None) -> Any:
-        return self.all_gather_single_coalesced([out], [x], opts)
+    def all_gather_single(
+        self, output: torch.Tensor, input: torch.Tensor, opts: Any = None
+    ) -> Work:
+        return self.all_gather_single_coalesced([output], [input], opts)
 
-    def all_gather_single_coalesced(self, outs: Tensors, xs: Tensors, opts: Any = None) -> Any:
-        return self._run(opts, outs, collectives.all_gather_single, outs, xs)
+    def all_gather_single_coalesced(
+        self, outputs: Tensors, inputs: Tensors, opts: Any = None
+    ) -> Work:
+        increment_version(outputs)
+        call = collectives.all_gather_single, outputs, inputs
+        return self._run("all_gather", inputs, outputs, opts, *call)
 
-    def reduce_scatter(self, outs: Tensors, lists: list[Tensors], opts: Any = None) -> Any:
-        return self._run(opts, outs, collectives.reduce_scatter, outs, lists, Reduction.of(opts))
+    @overload(short.reduce_scatter)
+    def reduce_scatter(
+        self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = None
+    ) -> Work:
+        increment_version(output_tensors)
+        call = collectives.reduce_scatter, output_tensors, input_tensors, Reduction.of(opts)
+        return self._run("reduce_scatter", _flat(input_tensors), output_tensors, opts, *call)
 
-    def reduce_scatter_single(self, out: torch.Tensor, x: torch.Tensor, opts: Any = None) -> Any:
-        return self.reduce_scatter_single_coalesced([out], [x], opts)
+    def reduce_scatter_single(
+        self, outputTensor: torch.Tensor, inputTensor: torch.Tensor, opts: Any = None
+    ) -> Work:
+        return self.reduce_scatter_single_coalesced([outputTensor], [inputTensor], opts)
 
-    def reduce_scatter_single_coalesced(self, outs: Tensors, xs: Tensors, opts: Any = None) -> Any:
-        reduction = Reduction.of(opts)
-        return self._run(opts, outs, collectives.reduce_scatter_single, outs, xs, reduction)
+    def reduce_scatter_single_coalesced(
+        self, outputs: Tensors, inputs: Tensors, opts: Any = None
+    ) -> Work:
+        increment_version(outputs)
+        call = collectives.reduce_scatter_single, outputs, inputs, Reduction.of(opts)
+        return self._run("reduce_scatter", inputs, outputs, opts, *call)
 
-    def alltoall(self, outs: Tensors, xs: Tensors, opts: Any = None) -> Any:
-        return self._run(opts, outs, collectives.all_to_all, outs, xs)
+    def alltoall(self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None) -> Work:
+        call = collectives.all_to_all, output_tensors, input_tensors
+        return self._run("all_to_all", input_tensors, output_tensors, opts, *call)
 
+    @overload(short.all_to_all_single)
     def all_to_all_single(
         self,
-        out: torch.Tensor,
-        x: torch.Tensor,
-        out_rows: list[int],
-        x_rows: list[int],
+        output: torch.Tensor,
+        input: torch.Tensor,
+        output_split_sizes: list[int],
+        input_split_sizes: list[int],
         opts: Any = None,
-    ) -> Any:
-        rows = list(out_rows or ()), list(x_rows or ())
-        return self._run(opts, [out], collectives.all_to_all_single, out, x, *rows)
+    ) -> Work:
+        rows = list(output_split_sizes or ()), list(input_split_sizes or ())
+        call = collectives.all_to_all_single, output, input, *rows
+        return self._run("all_to_all", [input], [output], opts, *call)
 
-    def gather(self, lists: list[Tensors], tensors: Tensors, opts: Any) -> Any:
-        outs = lists[0] if lists else []
-        return self._run(opts, outs, collectives.gather, outs, tensors[0], opts.rootRank)
+    @overload(short.gather)
+    def gather(
+        self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = None
+    ) -> Work:
+        outputs = _flat(output_tensors)
+        increment_version(outputs)
+        call = collectives.gather, outputs, input_tensors[0], _root(opts)
+        return self._run("gather", input_tensors, outputs, opts, *call)
 
-    def gather_single(self, out: torch.Tensor, x: torch.Tensor, opts: Any) -> Any:
-        return self._run(opts, [out], collectives.gather_single, out, x, opts.rootRank)
+    def gather_single(self, output: torch.Tensor, input: torch.Tensor, opts: Any = None) -> Work:
+        increment_version(output)
+        call = collectives.gather_single, output, input, _root(opts)
+        return self._run("gather", [input], [output], opts, *call)
 
-    def scatter(self, outs: Tensors, lists: list[Tensors], opts: Any) -> Any:
-        xs = lists[0] if lists else []
-        return self._run(opts, outs, collectives.scatter, outs[0], xs, opts.rootRank)
+    @overload(short.scatter)
+    def scatter(
+        self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = None
+    ) -> Work:
+        inputs = _flat(input_tensors)
+        call = collectives.scatter, output_tensors[0], inputs, _root(opts)
+        return self._run("scatter", inputs, output_tensors, opts, *call)
 
-    def barrier(self, opts: Any = None) -> Any:
-        return self._run(opts, [], rc.barrier)
+    @overload(short.barrier)
+    def barrier(self, opts: Any = None) -> Work:
+        return self._run("barrier", [], [], opts, rc.barrier)
 
-    def send(self, tensors: Tensors, target: int, tag: int = 0) -> Any:
-        (x,) = tensors
-        data = x.detach().resolve_conj().flatten().contiguous().view(torch.uint8)
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        """As on Gloo, the timeout is rank 0's. Every late rank is named in any case."""
+        self.barrier(timeout if self.rank() == 0 and seconds(timeout) else None).wait()
+
+    def send(self, tensors: Tensors, dstRank: int, tag: int = 0) -> Work:
+        (x,) = _plain(tensors)
+        # `flatten` would leave a single element its stride, which `view` refuses.
+        flat = x.resolve_conj().resolve_neg().contiguous().as_strided([x.numel()], [1])
+        data = flat.view(torch.uint8)
+        end_event = begin_event("send", tensors) if is_profiling() else None
         post = self.ring._engine.post
-        return MessageWork(post.send(read_input(data).array, _contents(x), target, tag))
+        delivery = post.send(read_input(data).array, _contents(x), dstRank, tag, end_event)
+        return MessageWork(list(tensors), delivery, self._timeout)
 
-    def recv(self, tensors: Tensors, source: int | None, tag: int = 0) -> Any:
-        (x,) = tensors
+    def recv(self, tensors: Tensors, srcRank: int | None, tag: int = 0) -> Work:
+        (x,) = _plain(tensors)
 
         def store(data: Array) -> None:
             if x.numel():
-                x.data.copy_(torch.from_numpy(data).view(x.dtype).view(x.shape))
+                collectives.write(x, torch.from_numpy(data).view(x.dtype).view(x.shape))
 
-        return MessageWork(self.ring._engine.post.receive(_contents(x), source, tag, store))
+        end_event = begin_event("recv", tensors) if is_profiling() else None
+        delivery = self.ring._engine.post.receive(_contents(x), srcRank, tag, store, end_event)
+        return MessageWork(list(tensors), delivery, self._timeout)
 
-    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Any:
+    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         return self.recv(tensors, None, tag)
+
+    def subgroup(self, members: list[int], timeout: float | None, store: Any) -> "Group":
+        """Only the members call this."""
+        engine = self.ring._engine
+        # MPI's own call would wait without a word.
+        engine.post.meet(members, "new_group", timeout)
+        return Group(ring_of_members(engine.communicator(), members, timeout=timeout), store)
+
+    def split_group(
+        self,
+        ranks: list[int],
+        timeout: timedelta | None = None,
+        opts: Any = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: Any = None,
+    ) -> "Group | None":
+        if not ranks or len(set(ranks) & set(range(self.size()))) != len(ranks):
+            raise ValueError(f"ranks must be some of the {self.size()}, each once, not {ranks}")
+        if self.rank() not in ranks:
+            return None
+        name = group_name or f"{self._name}:split:{ranks}"
+        store = dist.PrefixStore(f"{name}/", self._store)
+        group = self.subgroup(list(ranks), seconds(timeout) or self._timeout, store)
+        group._name, group._description = name, group_desc or f"{self._description}:split"
+        return group
 
     def set_timeout(self, timeout: timedelta) -> None:
         self.ring._engine.set_timeout(timeout.total_seconds())
+        self._timeout = timeout.total_seconds()
+
+    def shutdown(self) -> None:
+        """Like Gloo, it lets the queued calls finish."""
+        self.ring.__exit__(None, None, None)
+
+    def abort(self) -> None:
+        self.ring.close()
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        """No device while torch is making the group, or it would look for a C++ backend."""
+        return [torch.device("cpu")] if self in dist.distributed_c10d._world.pg_map else []
 
     def _get_backend(self, device: torch.device) -> Any:
         """torch asks what the backend supports. This group is its own backend."""
         return self
 
-    def shutdown(self) -> None:
-        self.ring.close()
+    def get_group_store(self) -> Any:
+        return self._store
 
     def getBackendName(self) -> str:
         return NAME
@@ -154,8 +311,6 @@ class Group(dist.ProcessGroup):
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
-    abort = shutdown
-    allreduce_coalesced = allreduce
     # Earlier releases' names.
     _allgather_base = all_gather_single
     _reduce_scatter_base = reduce_scatter_single

@@ -1,36 +1,33 @@
 """The handles that torch waits on."""
 
-from concurrent.futures import Future, wait
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from ringcoll._errors import RingTimeoutError
+from ringcoll._errors import RingError, RingTimeoutError
 from ringcoll._link.post import Delivery
+from ringcoll.torch._futures import QueuedFuture
+from ringcoll.torch._tracing import uncompiled
 
 
-class CollectiveWork(dist.Work):
-    """With no `future`, the collective has already run."""
+@uncompiled
+class Work(dist.Work):
+    """A call that has already ended well."""
 
-    def __init__(self, outputs: list[Any], future: Future[Any] | None = None) -> None:
+    def __init__(self, outputs: list[Any]) -> None:
         super().__init__()
         self._outputs = outputs
-        self._future = future
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if self._future:
-            if timeout and not wait([self._future], timeout.total_seconds()).done:
-                raise RingTimeoutError(f"the collective is still running after {timeout}")
-            self._future.result()
         return True
 
     def is_completed(self) -> bool:
-        return not self._future or self._future.done()
+        return True
 
     def exception(self) -> BaseException | None:
-        return self._future.exception() if self._future and self._future.done() else None
+        return None
 
     def is_success(self) -> bool:
         return self.exception() is None
@@ -40,33 +37,55 @@ class CollectiveWork(dist.Work):
         return self._outputs
 
     def get_future(self) -> Any:
-        ready, outputs, future = torch.futures.Future(), self._outputs, self._future
-
-        def result(_: object) -> list[Any]:
-            if future:
-                future.result()
-            return outputs
-
-        # DDP crashes on a future failed by set_exception, but not on one whose callback raised.
-        finished = ready.then(result)
-        if future:
-            future.add_done_callback(lambda _: ready.set_result(None))
-        else:
-            ready.set_result(None)
-        return finished
+        future = torch.futures.Future()
+        future.set_result(self._outputs)
+        return future
 
 
-class MessageWork(dist.Work):
-    def __init__(self, delivery: Delivery) -> None:
-        super().__init__()
-        self._delivery = delivery
+@uncompiled
+class QueuedWork(Work):
+    def __init__(self, outputs: list[Any], future: QueuedFuture) -> None:
+        super().__init__(outputs)
+        self._future = future
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        self._delivery.wait(timeout.total_seconds() if timeout else None)
+        if not self._future.block(timeout.total_seconds() if timeout else None):
+            raise RingTimeoutError(f"the collective is still running after {timeout}")
+        if self._future.error:
+            raise self._future.error
         return True
 
     def is_completed(self) -> bool:
-        return self._delivery.Test()
+        return bool(self._future.done())
 
-    def _source_rank(self) -> int:
+    def exception(self) -> BaseException | None:
+        return self._future.error
+
+    def get_future(self) -> Any:
+        return self._future
+
+
+@uncompiled
+class MessageWork(Work):
+    def __init__(self, outputs: list[Any], delivery: Delivery, timeout: float) -> None:
+        super().__init__(outputs)
+        self._delivery = delivery
+        self._timeout = timeout
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        self._delivery.wait(timeout.total_seconds() if timeout else self._timeout)
+        return True
+
+    def is_completed(self) -> bool:
+        return self._delivery.has_ended()
+
+    def exception(self) -> BaseException | None:
+        return self._delivery.error
+
+    def get_future(self) -> Any:
+        raise RingError("as on Gloo, a send or a receive has no future: use wait or is_completed")
+
+    def source_rank(self) -> int:
         return self._delivery.source
+
+    _source_rank = source_rank

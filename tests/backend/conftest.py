@@ -18,14 +18,21 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def world():
+def world(request):
     """Each module starts the backend again."""
     dist.init_process_group("ringcoll", init_method="mpi://")
     yield
-    rc.barrier()
-    dist.destroy_process_group()
+    if not request.session.testsfailed:  # or this rank would wait, with its failure unreported
+        rc.barrier()
+        dist.destroy_process_group()
 
 
 @pytest.fixture(scope="module")
 def gloo(world):
     return dist.new_group(backend="gloo")
+
+
+@pytest.fixture(params=["gloo", "ringcoll"])
+def group(request, gloo):
+    """A test that takes this shows that it expects of ringcoll what Gloo does."""
+    return gloo if request.param == "gloo" else dist.group.WORLD

@@ -1,10 +1,12 @@
 """A mismatch or a late rank is an exception that names the rank."""
 
+import time
 from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel
 
 import ringcoll as rc
@@ -55,25 +57,29 @@ def test_receives_are_filled_in_order_while_their_rank_waits_elsewhere():
 
 
 def test_a_late_rank_inside_ddps_backward_pass():
-    model = DistributedDataParallel(
-        torch.nn.Linear(2, 2), process_group=dist.new_group(timeout=SOON)
-    )
+    model = DistributedDataParallel(torch.nn.Linear(2, 2), process_group=dist.new_group())
     loss = model(torch.ones(2)).sum()
+    rc.barrier()
+    model.process_group.set_timeout(SOON)  # only now, since setting up may take longer
     if RANK != 1:
         with pytest.raises(RuntimeError, match="rank 1 has not arrived"):
             loss.backward()
     rc.barrier()
 
 
-def test_a_mismatch_inside_ddps_backward_pass():
+@pytest.mark.parametrize("hook", [None, allreduce_hook])
+def test_a_mismatch_inside_ddps_backward_pass(hook):
     model = DistributedDataParallel(torch.nn.Linear(2, 2))
+    if hook:
+        model.register_comm_hook(None, hook)
     loss = model(torch.ones(2)).sum()
+    time.sleep(0.1 * (RANK == 1))  # so that the others' futures fail after the hook has returned
     with pytest.raises(RuntimeError, match="rank 1 passed shape"):
         dist.all_reduce(torch.ones(1)) if RANK == 1 else loss.backward()
 
 
 def test_a_message_that_never_comes():
-    group = dist.new_group(timeout=SOON)
+    group = dist.new_group(timeout=4 * SOON)  # making the group has this limit too
     if RANK == 0:
         with pytest.raises(rc.RingTimeoutError, match="rank 1 has not arrived"):
             dist.recv(torch.ones(1), 1, group)
@@ -87,6 +93,24 @@ def test_a_timeout_set_later():
         with pytest.raises(rc.RingTimeoutError, match=r"after 0\.5 s: rank 1 has not arrived"):
             dist.all_reduce(torch.ones(1), group=group)
     rc.barrier()
+
+
+@pytest.mark.parametrize("method", ["barrier", "monitored_barrier"])
+def test_a_calls_own_timeout(method):
+    group = dist.new_group()
+    if RANK != 1:
+        with pytest.raises(rc.RingTimeoutError, match=r"after 0\.5 s: rank 1 has not arrived"):
+            getattr(group, method)(SOON).wait()
+    rc.barrier()
+
+
+@pytest.mark.slow
+def test_a_calls_own_timeout_is_for_that_call_alone():
+    works = []
+    for timeout in (None, SOON, None):
+        time.sleep(1.0 * (RANK == 1 and not timeout))
+        works.append(dist.group.WORLD.barrier(timeout))
+    assert all(work.wait() for work in works)
 
 
 def test_a_rank_that_misses_new_group():

@@ -1,0 +1,101 @@
+"""isend and irecv make progress, whatever their rank does next."""
+
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from mpi4py import MPI
+
+import ringcoll as rc
+
+RANK, SIZE = rc.rank(), rc.size()
+LAST, LARGE = SIZE - 1, 1_000_000
+PATIENCE = timedelta(seconds=20)
+
+
+@pytest.fixture(params=["mpi4py", "gloo"])
+def other_barrier(request, gloo):
+    """ringcoll takes no part in either, and Gloo's makes no MPI call."""
+    return MPI.COMM_WORLD.Barrier if request.param == "mpi4py" else lambda: dist.barrier(gloo)
+
+
+def poll(work):
+    while not work.is_completed():
+        time.sleep(0.001)
+
+
+@pytest.mark.parametrize("source", [LAST, None])
+def test_a_send_ends_while_the_receiver_is_elsewhere(group, other_barrier, source):
+    x = torch.arange(LARGE) * (RANK == LAST)
+    work = dist.irecv(x, source, group) if RANK == 0 else None
+    if RANK == LAST:
+        dist.isend(x, 0, group).wait(PATIENCE)
+    other_barrier()
+    if work:
+        assert work.wait() and work._source_rank() == LAST and torch.equal(x, torch.arange(LARGE))
+
+
+def test_a_receive_ends_while_the_sender_is_elsewhere(group, other_barrier):
+    x = torch.arange(LARGE) * (RANK == LAST)
+    work = dist.isend(x, 0, group) if RANK == LAST else None
+    if RANK == 0:
+        assert dist.irecv(x, LAST, group).wait(PATIENCE) and torch.equal(x, torch.arange(LARGE))
+    other_barrier()
+    assert not work or work.wait()
+
+
+def test_receiving_into_an_inference_tensor_from_a_negated_view():
+    with torch.inference_mode():
+        x = torch.zeros(1)
+    if RANK == LAST:
+        dist.send(torch.tensor([2j]).conj().imag, 0)
+    elif RANK == 0:
+        assert dist.recv(x) == LAST and x.item() == -2
+
+
+def test_polling():
+    """Gloo's messages never say that they have completed."""
+    x = torch.zeros(LARGE)
+    if RANK == 0:
+        work = dist.irecv(x, LAST)
+        assert not work.is_completed()
+    dist.barrier()
+    if RANK == 0:
+        poll(work)
+        assert (x == 1).all() and work.is_success() and work.result()[0] is x
+    elif RANK == LAST:
+        poll(dist.isend(x + 1, 0))
+
+
+def test_a_wrong_size_is_reported_however_the_receiver_looks():
+    if RANK == LAST:
+        dist.send(torch.ones(3), 0)
+    elif RANK == 0:
+        poll(work := dist.irecv(x := torch.zeros(2), LAST))
+        for wait in (work.wait, work.result):
+            with pytest.raises(rc.MismatchError, match=f"rank {LAST} sent 3 elements"):
+                wait()
+        assert not work.is_success() and not x.any()
+
+
+def test_a_receive_times_out_and_the_late_message_is_not_written():
+    group, x = dist.new_group(), torch.zeros(1)
+    if RANK == 0:
+        with pytest.raises(rc.RingTimeoutError, match=f"test_messages.py.*rank {LAST} has not"):
+            dist.irecv(x, LAST, group).wait(timedelta(seconds=0.5))
+    dist.barrier()
+    if RANK == LAST:
+        dist.isend(x + 1, 0, group)
+    dist.barrier()
+    time.sleep(0.05)
+    assert not x.any()
+
+
+def test_polling_ends_when_the_peer_has_left():
+    group = dist.new_group()
+    if RANK == 0:
+        poll(work := dist.irecv(torch.zeros(1), LAST, group))
+        assert isinstance(work.exception(), rc.PeerError) and work.exception().ranks == [LAST]
+    dist.destroy_process_group(group)
