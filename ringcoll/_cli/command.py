@@ -1,6 +1,7 @@
 """What every command does with its arguments and its errors."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None
     except (RingError, ValueError, OSError) as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
 
 
 def _group_borrowed_flags(words: list[str]) -> list[list[str]]:

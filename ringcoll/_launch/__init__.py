@@ -8,8 +8,9 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from ringcoll._launch import rank
+from ringcoll._launch import runner
 from ringcoll._launch.hosts import Host, place
+from ringcoll._launch.job import Starter
 from ringcoll._launch.mpiexec import find_mpiexec
 from ringcoll._launch.output import Output
 from ringcoll._launch.supervisor import supervise
@@ -42,16 +43,20 @@ def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:
     exports = [name for name in os.environ if name.startswith(_EXPORTED_PREFIXES)]
     meeting_point = _meeting_point(hosts)
     exports = sorted({"PATH", *exports, *meeting_point, *job.variables})
-    command = mpiexec.command(job.ranks or sum(hosts.values()), hosts, exports, job.mpi_flags)
-    command += [sys.executable, "-I", "-S", rank.__file__, *map(rank.protect, program)]
+    ranks = job.ranks or sum(hosts.values())
+    starter = Starter(
+        mpiexec.command(ranks, hosts, exports, job.mpi_flags),
+        os.environ | mpiexec.environment() | meeting_point | job.variables,
+        ranks,
+    )
     if dry_run or verbose:
         assignments = [f"{name}={shlex.quote(value)}" for name, value in job.variables.items()]
-        print(*assignments, shlex.join(command), file=sys.stdout if dry_run else sys.stderr)
+        command = shlex.join(starter.command("rank", program))
+        print(*assignments, command, file=sys.stdout if dry_run else sys.stderr)
     if dry_run:
         return 0
-    environment = os.environ | mpiexec.environment() | meeting_point | job.variables
-    output = Output(job.tag_output, job.shown_ranks)
-    return supervise(command, environment, output, read_settings({}).warn_after)
+    warn_after = read_settings({}).warn_after
+    return supervise(starter, program, Output(job.tag_output, job.shown_ranks), warn_after)
 
 
 def _meeting_point(hosts: dict[str, int]) -> dict[str, str]:
@@ -64,7 +69,7 @@ def _meeting_point(hosts: dict[str, int]) -> dict[str, str]:
 
 
 def _program(command: list[str], variables: dict[str, str]) -> list[str]:
-    """Python runs under `-m mpi4py`, so that a rank that fails does not wait in MPI_Finalize."""
+    """Python runs under `runner.py`, so that a rank that fails does not wait in MPI_Finalize."""
     if not command:
         raise ValueError("there is no script or command to run")
     if command[0].endswith(".py") and (os.path.exists(command[0]) or not shutil.which(command[0])):
@@ -78,4 +83,4 @@ def _program(command: list[str], variables: dict[str, str]) -> list[str]:
         flags.append(rest.pop(0))
     if not rest or (rest[0].startswith("-") and rest[0] not in ("-m", "-c")):
         return command
-    return [python, *flags, "-m", "mpi4py", *rest]
+    return [python, *flags, runner.__file__, *rest]

@@ -1,64 +1,57 @@
-"""Turns the ranks' frames back into whole lines."""
+"""The launcher's stdout and stderr."""
 
-import base64
-import re
+import io
 import sys
-from collections import defaultdict
 from collections.abc import Collection
 
-from ringcoll._launch.rank import EXIT, FRAME_MARK, LITTER, MPICH_FILE, STDERR, STDOUT
+from ringcoll._launch.frames import STDERR, STDOUT
+from ringcoll._launch.lines import Lines, Source
+from ringcoll._launch.writer import Writer, same_file
 
-_FRAME = re.compile(re.escape(FRAME_MARK) + rb"(\d+) (\w+) ((?:[\w+/=]{4})*)\r?\n")
-_LONGEST_LINE_BYTES = 16 << 20
+_MOST_BACKLOG_BYTES = 4 << 20
 
 
 class Output:
     def __init__(self, tagged: bool, shown_ranks: Collection[int] | None) -> None:
         self._tagged = tagged
         self._shown_ranks = shown_ranks
-        self._unparsed = b""
-        self._unfinished: dict[tuple[int, str], bytearray] = defaultdict(bytearray)
-        self.statuses: dict[int, int] = {}  # in the order in which the ranks ended
-        self.litter: set[bytes] = set()  # files that the ranks leave if they are killed
+        stdout, stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
+        streams = [stdout] if same_file(stdout, stderr) else [stdout, stderr]
+        self._writers = list(map(Writer, streams))
+        self._files = [Lines(writer.write) for writer in self._writers]
+        self._lines = {STDOUT: self._files[0], STDERR: self._files[-1]}
 
-    def feed(self, data: bytes) -> None:
-        complete, newline, self._unparsed = (self._unparsed + data).rpartition(b"\n")
-        text = complete + newline
-        for frame in _FRAME.finditer(text):
-            rank, kind, payload = int(frame[1]), frame[2].decode(), base64.b64decode(frame[3])
-            if kind == EXIT:
-                self.statuses[rank] = int(payload)
-            elif kind == LITTER:
-                self.litter.update(MPICH_FILE.findall(payload))
-            else:
-                self._add(rank, kind, payload)
-        _write(STDERR, _FRAME.sub(b"", text))  # mpiexec's own words
+    @property
+    def backed_up(self) -> bool:
+        """Whether the ranks should wait for whoever reads their output."""
+        return any(writer.backlog_bytes > _MOST_BACKLOG_BYTES for writer in self._writers)
 
-    def finish(self) -> None:
-        for (rank, kind), rest in self._unfinished.items():
-            if rest:
-                self._add(rank, kind, b"\n")
-        _write(STDERR, self._unparsed)
+    @property
+    def error(self) -> OSError | None:
+        return next((writer.error for writer in self._writers if writer.error), None)
 
-    def _add(self, rank: int, kind: str, payload: bytes) -> None:
-        held = self._unfinished[rank, kind]
-        held += payload
-        # A carriage return ends a line too, so that progress bars move; but it may be half a CRLF.
-        end = max(payload.rfind(b"\n"), payload.rfind(b"\r", 0, -1)) + 1
-        if end or len(held) > _LONGEST_LINE_BYTES:
-            end = len(held) - len(payload) + end if end else len(held)
-            lines = bytes(held[:end]).splitlines(keepends=True)
-            del held[:end]
-            tag = f"[1,{rank}]<{kind}>:".encode() if self._tagged else b""
-            # Errors are shown from every rank.
-            if kind == STDERR or self._shown_ranks is None or rank in self._shown_ranks:
-                _write(kind, b"".join(tag + line for line in lines))
+    def add(self, rank: int, stream: str, text: bytes) -> None:
+        # Errors are shown from every rank.
+        if stream == STDERR or self._shown_ranks is None or rank in self._shown_ranks:
+            tag = f"[1,{rank}]<{stream}>:".encode() if self._tagged else b""
+            self._lines[stream].add(Source(rank, stream, tag), text)
 
+    def add_from_mpiexec(self, text: bytes) -> None:
+        if text:
+            self._lines[STDERR].add(Source(None, STDERR, b""), text)
 
-def _write(kind: str, data: bytes) -> None:
-    stream = sys.stdout if kind == STDOUT else sys.stderr
-    if hasattr(stream, "buffer"):
-        stream.buffer.write(data)
-    else:  # a notebook's
-        stream.write(data.decode(errors="replace"))
-    stream.flush()
+    def say(self, text: str) -> None:
+        self.add_from_mpiexec(f"ringcoll: {text}\n".encode())
+
+    def advance(self, seconds: float) -> None:
+        for lines in self._files:
+            lines.advance(seconds)
+
+    def flush(self) -> None:
+        for lines in self._files:
+            lines.finish()
+
+    def close(self) -> None:
+        self.flush()
+        for writer in self._writers:
+            writer.close()

@@ -1,138 +1,123 @@
-"""What mpiexec really starts for each rank: it runs the command and reports to the supervisor.
+"""The wrapper of one rank: it runs the command, and reports what becomes of it.
 
-Launchers mix the ranks' output in mid-line, and each tags it and reports failures in its own way.
-So output travels in frames that are short enough to be written in one piece.
-
-This file runs as a script, with only the standard library, so that it starts at once.
+mpiexec gives the wrapper a process group, and the command stays in it. So the command gets the
+group's signals by itself, and the wrapper only reports them.
 """
 
-import base64
-import ctypes
-import math
 import os
-import re
 import runpy
-import select
 import signal
 import subprocess
-import sys
+import threading
 import time
-from collections.abc import Callable
+import tty
 from contextlib import suppress
-from urllib.parse import quote, unquote
 
-FRAME_MARK = b"\x1eringcoll "
-STDOUT, STDERR, EXIT, LITTER = "stdout", "stderr", "exit", "litter"
-# MPICH 5 removes these files only in MPI_Finalize.
-MPICH_FILE = re.compile(rb"/dev/shm/mpich_(?:shm|vci)_\w+")
-_FRAME_PAYLOAD_BYTES = (select.PIPE_BUF - 64) * 3 // 4
-_PR_SET_PDEATHSIG = 1
-
-# torchrun's name, then Open MPI's and Hydra's.
-_PLACE_VARIABLES = (
-    ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"),
-    ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"),
-    ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"),
-    ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"),
-)
-
-
-def protect(word: str) -> str:
-    """mpiexec would read ':' as the start of another program, and may drop quotes and blanks."""
-    return quote(word, safe="/=,@+", errors="surrogateescape") or "%00"
-
-
-def _restore(word: str) -> str:
-    return "" if word == "%00" else unquote(word, errors="surrogateescape")
-
-
-def dying_with_parent(signal_number: int) -> Callable[[], None]:
-    """A function after which its process gets the signal when its parent dies (on Linux)."""
-    prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: None)
-    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal_number))
+from ringcoll._launch.frames import EXIT, MPICH_FILE, SHM_FILE, SIGNAL, START, encode
+from ringcoll._launch.processes import FORWARDED, dying_with_parent, exit_status, place, this_host
+from ringcoll._launch.relay import PIPE_VARIABLE, relay
+from ringcoll._launch.runner import SIGNALLED_VARIABLE
 
 
 def _prepare_environment() -> None:
-    for ours, *theirs in _PLACE_VARIABLES:
-        os.environ[ours] = next(filter(None, map(os.environ.get, theirs)), "1")
+    os.environ.update(place())
     path = os.path.join(os.path.dirname(__file__), os.pardir, "_link", "cores.py")
     share = runpy.run_path(path)["usable_cores"]() / int(os.environ["LOCAL_WORLD_SIZE"])
     os.environ.setdefault("OMP_NUM_THREADS", str(max(int(share), 1)))
     os.environ.setdefault("PYTHONUNBUFFERED", "1")
 
 
-def _report(kind: str, payload: bytes) -> None:
-    header = f"{os.environ['RANK']} {kind} ".encode()
-    os.write(sys.stdout.fileno(), FRAME_MARK + header + base64.b64encode(payload) + b"\n")
+class _Relay:
+    """Starts the relay's process, and holds the ends of the pipes that lead to it."""
+
+    def __init__(self) -> None:
+        self._rank = int(os.environ["RANK"])
+        pipes = _like_stdout(), os.pipe(), os.pipe()
+        readers, writers = zip(*pipes)
+        self.stdout, self.stderr, self._reports = writers
+        self._pid = os.fork()
+        for end in readers if self._pid else (0, *writers):
+            os.close(end)
+        if not self._pid:
+            with suppress(BrokenPipeError):
+                relay(self._rank, *readers)
+            os._exit(0)
+        os.setpgid(self._pid, self._pid)
+        os.environ.pop(PIPE_VARIABLE, None)
+
+    def report(self, kind: str, text: object) -> None:
+        for frame in encode(self._rank, kind, str(text).encode()):
+            with suppress(OSError):  # the launcher has gone, or the rank has ended
+                os.write(self._reports, frame)
+
+    def finish(self) -> None:
+        os.close(self._reports)
+        os.waitpid(self._pid, 0)
 
 
-def _report_litter(pid: int) -> bool:
-    paths = set()
-    with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
-        paths = set(MPICH_FILE.findall(maps.read()))
+def _like_stdout() -> tuple[int, int]:
+    """A terminal where mpiexec gives one, as Open MPI's does: C code then flushes every line."""
+    if os.isatty(1):
+        with suppress(OSError):
+            reader, writer = os.openpty()
+            tty.setraw(writer)
+            return reader, writer
+    return os.pipe()
+
+
+def _report_signals(relay: _Relay) -> None:
+    """To the launcher, and to `runner.py`, for which a pipe becomes readable."""
+    reader, writer = os.pipe()
+    os.set_inheritable(reader, True)
+    os.environ[SIGNALLED_VARIABLE] = str(reader)
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in FORWARDED:
+        signal.signal(number, lambda number, _: relay.report(SIGNAL, number))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, FORWARDED)
+
+
+def _report_shm_files(relay: _Relay, pid: int) -> None:
+    paths, pause = set[bytes](), 0.02
+    with suppress(OSError):
+        while not paths:
+            time.sleep(pause)
+            pause *= 1.05  # MPI usually starts early or never
+            with open(f"/proc/{pid}/maps", "rb") as maps:
+                paths.update(MPICH_FILE.findall(maps.read()))
     for path in paths:
-        _report(LITTER, path)
-    return bool(paths)
+        relay.report(SHM_FILE, path.decode())
 
 
-def _relay(child: subprocess.Popen[bytes]) -> None:
-    """Until the child has ended: its own children may hold the pipes open for longer."""
-    assert child.stdout and child.stderr
-    kinds = {child.stdout.fileno(): STDOUT, child.stderr.fileno(): STDERR}
-    start = next_look = time.monotonic()
-    while kinds:
-        if (now := time.monotonic()) >= next_look:
-            # MPI usually starts early or never, so look less and less often.
-            next_look = math.inf if _report_litter(child.pid) else now + 0.02 + (now - start) / 20
-        ended = child.poll() is not None
-        ready = select.select(list(kinds), [], [], 0 if ended else min(next_look - now, 0.5))[0]
-        for pipe in ready:
-            if payload := os.read(pipe, _FRAME_PAYLOAD_BYTES):
-                _report(kinds[pipe], payload)
-            else:
-                del kinds[pipe]
-        if ended and not ready:
-            return
-
-
-def _run(command: list[str]) -> int | None:
-    """The command's status, or None if the launcher ended it."""
+def _run(command: list[str], relay: _Relay) -> int:
     try:
         child = subprocess.Popen(
             command,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            close_fds=False,  # one of them is the rank's line to the launcher
-            preexec_fn=dying_with_parent(signal.SIGKILL),
+            stdout=relay.stdout,
+            stderr=relay.stderr,
+            close_fds=False,  # one of them is the rank's line to mpiexec
+            preexec_fn=dying_with_parent(),
         )
     except OSError as error:
-        _report(STDERR, f"cannot run {command[0]!r}: {error.strerror}\n".encode())
+        os.write(relay.stderr, f"cannot run {command[0]!r}: {error.strerror}\n".encode())
         return 127
-    terminated = []
-
-    def terminate(*_: object) -> None:
-        terminated.append(True)
-        child.terminate()
-
-    signal.signal(signal.SIGTERM, terminate)
-    # Launchers signal the whole process group, so the child gets these by itself.
-    for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN)
-    _relay(child)
-    status = child.wait()
-    return None if terminated else status
+    finally:
+        for end in (0, relay.stdout, relay.stderr):
+            os.close(end)
+    relay.report(START, f"{os.getpgrp()} {this_host()}")
+    threading.Thread(target=_report_shm_files, args=(relay, child.pid), daemon=True).start()
+    return child.wait()
 
 
-def main() -> int:
-    dying_with_parent(signal.SIGKILL)()
+def main(command: list[str]) -> int:
+    dying_with_parent()()
+    signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)  # in the relay, for good
+    if os.getpgrp() != os.getpid():  # a site's script lies between mpiexec and the wrapper
+        os.setpgrp()
     _prepare_environment()
-    with suppress(BrokenPipeError):
-        status = _run(list(map(_restore, sys.argv[1:])))
-        if status is not None:
-            _report(EXIT, str(status).encode())
-            return status if status >= 0 else 128 - status
-    return 128 + signal.SIGTERM
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    relay = _Relay()
+    _report_signals(relay)
+    status = _run(command, relay)
+    relay.report(EXIT, status)
+    relay.finish()
+    return exit_status(status)

@@ -1,111 +1,177 @@
-"""Runs mpiexec, and sees to it that the job ends when a rank fails or the user interrupts."""
+"""Follows a job, and sees to it that it ends when a rank fails or the user insists."""
 
 import math
 import os
-import select
 import signal
-import subprocess
 import sys
-import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 
 from ringcoll._errors import name_ranks
+from ringcoll._launch.frames import EXIT, MPICH_FILE, SHM_FILE, SIGNAL, START, Frame
+from ringcoll._launch.job import Job, Starter
+from ringcoll._launch.kill import Group, kill_here
+from ringcoll._launch.outcome import Outcome
 from ringcoll._launch.output import Output
-from ringcoll._launch.rank import dying_with_parent
+from ringcoll._launch.processes import exit_status
+from ringcoll._launch.signals import Forwarder, catching
+from ringcoll._runtime.clock import awake_seconds
 
 # Launchers usually end the job themselves. Hydra does not if the rank had yet to start MPI, and
 # Open MPI's sometimes hangs in the attempt.
 _TERMINATE_AFTER_SECONDS, _KILL_AFTER_SECONDS = 2.0, 3.5
+_REPORT_SECONDS = 1.5  # for a signal to reach the ranks, and for news of what it did
+_TICK_SECONDS = 0.05
+_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
-def supervise(
-    command: list[str], environment: Mapping[str, str], output: Output, warn_after: float
-) -> int:
+def supervise(starter: Starter, program: list[str], output: Output, warn_after: float) -> int:
     """The status of the first rank that failed, else mpiexec's."""
-    sys.stdout.flush()
+    # The output closes last, so that a signal can end a launcher that only waits for a reader.
     with (
-        subprocess.Popen(
-            command,
-            env=environment,
-            stdout=subprocess.PIPE,
-            preexec_fn=dying_with_parent(signal.SIGTERM),
-        ) as mpiexec,
-        _forwarding_signals(mpiexec) as signals,
+        closing(output),
+        catching() as received,
+        closing(Forwarder(starter)) as forwarder,
+        closing(Job(starter, program)) as job,
     ):
-        try:
-            _follow(mpiexec, output, signals, warn_after)
-            output.finish()
-        except BaseException:
-            mpiexec.terminate()
-            raise
-    for path in output.litter:
+        status = _Supervisor(job, starter.ranks, forwarder, received, output, warn_after).run()
+    error = output.error
+    if error and not isinstance(error, BrokenPipeError):
         with suppress(OSError):
-            os.unlink(path)
-    if signals:
-        return 128 + signals[0]
-    for rank, status in output.statuses.items():
-        if status:
-            how = f"exited with status {status}"
-            if status < 0:
-                how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
-            _say(f"rank {rank} failed first: it {how}")
-            return _as_exit_status(status)
-    return _as_exit_status(mpiexec.returncode)
+            print(f"ringcoll: output was lost: {error}", file=sys.stderr)
+    return status or (_status_for(error) if error and not received else 0)
 
 
-def _follow(
-    mpiexec: subprocess.Popen[bytes], output: Output, signals: list[int], warn_after: float
-) -> None:
-    assert mpiexec.stdout
-    pipes = [mpiexec.stdout.fileno()]
-    failed_at = first_exit_at = math.inf
-    steps = [(_TERMINATE_AFTER_SECONDS, mpiexec.terminate), (_KILL_AFTER_SECONDS, mpiexec.kill)]
-    while True:
-        ended = mpiexec.poll() is not None
-        if select.select(pipes, [], [], 0 if ended else 0.1 if pipes else 0.005)[0]:
-            data = os.read(pipes[0], 1 << 16)
-            output.feed(data)
-            pipes = pipes if data else []
-        elif ended:
+def _status_for(error: OSError) -> int:
+    return exit_status(-signal.SIGPIPE) if isinstance(error, BrokenPipeError) else 1
+
+
+class _Supervisor:
+    def __init__(
+        self,
+        job: Job,
+        ranks: int,
+        forwarder: Forwarder,
+        received: list[int],
+        output: Output,
+        warn_after: float,
+    ) -> None:
+        self._job, self._ranks, self._output, self._warn_after = job, ranks, output, warn_after
+        self._forwarder, self._received, self._signals_seen = forwarder, received, 0
+        self._outcome = Outcome()
+        self._shm_files: set[bytes] = set()
+        self._now = awake_seconds()
+        self._first_exit_at = self._ending_since = math.inf
+        # The ranks wait for a slow reader, but not while their reports matter.
+        self._read_until = 0.0
+        self._own_status: int | None = None  # where the launcher has its own reason to end the job
+        self._steps = [
+            (_TERMINATE_AFTER_SECONDS, self._terminate),
+            (_KILL_AFTER_SECONDS, self._kill),
+        ]
+
+    def run(self) -> int:
+        while not self._job.over:
+            self._read()
+            self._now = awake_seconds()
+            self._pass_on_signals()
+            self._end_if_due()
+            self._warn_if_due()
+        for path in self._shm_files:
+            with suppress(OSError):
+                os.unlink(path)
+        self._output.flush()
+        return self._status()
+
+    def _read(self) -> None:
+        if self._output.backed_up and self._now > self._read_until:
+            time.sleep(_TICK_SECONDS)
             return
-        now = time.monotonic()
-        if signals or any(output.statuses.values()):
-            failed_at = min(failed_at, now)
-        if steps and now - failed_at > steps[0][0]:
-            steps.pop(0)[1]()
-        if output.statuses:
-            first_exit_at = min(first_exit_at, now)
-        if now - first_exit_at > warn_after:
-            _say(
-                f"{name_ranks(output.statuses)} ended, and {warn_after:g} s later others have not. "
-                "If a rank ends without starting MPI, those that start it wait for ever"
+        start = time.monotonic()
+        pipes = self._job.wait(_TICK_SECONDS)
+        # A line is late only by the time in which there was nothing to read.
+        idle = min(time.monotonic() - start, _TICK_SECONDS)
+        for frames, text in map(self._job.read, pipes):
+            for frame in frames:
+                self._take(frame)
+            self._output.add_from_mpiexec(text)
+        self._output.advance(idle)
+
+    def _take(self, frame: Frame) -> None:
+        rank, kind, payload = frame
+        if kind == START:
+            group, host = payload.decode().split()
+            self._forwarder.groups[rank] = Group(int(group), host)
+        elif kind == SIGNAL:
+            self._outcome.signals[rank].add(int(payload))
+            self._forwarder.note_report(rank, int(payload), self._now)
+        elif kind == EXIT:
+            self._outcome.statuses[rank] = int(payload)
+            self._forwarder.groups.pop(rank, None)
+            self._first_exit_at = min(self._first_exit_at, self._now)
+            if self._outcome.stops_the_others(rank):
+                self._begin_ending()
+        elif kind == SHM_FILE:
+            self._shm_files.update(MPICH_FILE.findall(payload))
+        else:
+            self._output.add(rank, kind, payload)
+
+    def _pass_on_signals(self) -> None:
+        while self._signals_seen < len(self._received):
+            *earlier, number = self._received[: self._signals_seen + 1]
+            self._signals_seen += 1
+            self._read_until = max(self._read_until, self._now + _REPORT_SECONDS)
+            if number == signal.SIGINT and number in earlier:
+                kill_here(signal.SIGKILL, self._forwarder.groups.values())
+                self._begin_ending(exit_status(-number))
+                continue
+            if number == signal.SIGINT:
+                self._output.say("interrupting the ranks; press Ctrl-C again to kill them")
+            self._forwarder.waiting.append((number, self._now))
+        for number in self._forwarder.forward_due(self._now):
+            # A rank that has yet to start has no handler, so the signal would have ended it.
+            if len(self._forwarder.groups) + len(self._outcome.statuses) < self._ranks:
+                self._begin_ending(exit_status(-number))
+        for number in self._forwarder.undelivered():
+            self._output.say(f"{signal.Signals(number).name} did not reach all the other hosts")
+
+    def _begin_ending(self, own_status: int | None = None) -> None:
+        if self._ending_since > self._now:
+            self._ending_since, self._own_status = self._now, own_status
+            self._read_until = math.inf
+
+    def _end_if_due(self) -> None:
+        # A signal may end the reader too, as Ctrl-C does `tee`, while the ranks go on to save.
+        if self._output.error and not self._received:
+            self._begin_ending(_status_for(self._output.error))
+        if self._job.mpiexec.poll() is not None:
+            self._begin_ending()
+        if self._steps and self._now - self._ending_since > self._steps[0][0]:
+            self._steps.pop(0)[1]()
+
+    def _terminate(self) -> None:
+        self._forwarder.send(signal.SIGTERM, self._forwarder.groups)
+
+    def _kill(self) -> None:
+        kill_here(signal.SIGKILL, self._forwarder.groups.values())
+        self._job.mpiexec.kill()  # its daemons on other hosts then kill their ranks
+
+    def _warn_if_due(self) -> None:
+        if self._now - self._first_exit_at > self._warn_after:
+            self._output.say(
+                f"{name_ranks(self._outcome.statuses)} ended, and {self._warn_after:g} s later "
+                "others have not. If a rank ends without starting MPI, those that start it wait "
+                "for ever"
             )
-            warn_after = math.inf
+            self._warn_after = math.inf
 
-
-@contextmanager
-def _forwarding_signals(mpiexec: subprocess.Popen[bytes]) -> Iterator[list[int]]:
-    received: list[int] = []
-
-    def forward(number: int, _: object) -> None:
-        received.append(number)
-        mpiexec.send_signal(number)
-
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, forward) for number in numbers if in_main_thread}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def _as_exit_status(status: int) -> int:
-    return status if status >= 0 else 128 - status
-
-
-def _say(text: str) -> None:
-    print(f"ringcoll: {text}", file=sys.stderr, flush=True)
+    def _status(self) -> int:
+        if self._own_status is not None:
+            return self._own_status
+        if failure := self._outcome.first_failure(self._received):
+            self._output.say(failure[1])
+            return exit_status(failure[0])
+        status = self._job.mpiexec.returncode
+        # After an abort no rank reports, and each mpiexec has a status of its own.
+        causes = [-number for number in self._received if status and number in _ENDING_SIGNALS]
+        return exit_status(causes[0] if causes else status)

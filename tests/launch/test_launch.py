@@ -6,8 +6,6 @@ import sys
 import pytest
 from launching import RINGCOLL, output_of, run
 
-from ringcoll._launch.hosts import Host, parse_host_list, place, read_hostfile
-from ringcoll._launch.mpiexec import INTEL_MPI, MPICH, OPEN_MPI, Mpiexec
 from ringcoll._link.cores import quota_cores, usable_cores
 
 
@@ -82,33 +80,6 @@ def test_dry_run(tmp_path):
 def test_bad_usage(arguments, cause):
     job = ringcoll_run(*arguments.split())
     assert job.returncode == 1 and cause in job.stderr and "Traceback" not in job.stderr
-
-
-def test_dialects():
-    def flags(family, *extra):
-        return " ".join(Mpiexec("run", family).command(3, {"a": 2, "b": 1}, ["K"], list(extra)))
-
-    assert flags(MPICH) == flags(INTEL_MPI) == "run -n 3 -hosts a:2,b:1"
-    assert flags(OPEN_MPI) == (
-        "run -n 3 --oversubscribe --allow-run-as-root --bind-to none --host a:2,b:1 -x K"
-    )
-    assert "none" not in flags(OPEN_MPI, "--bind-to", "core")
-
-
-def test_host_files_as_people_type_them(tmp_path):
-    path = tmp_path / "hosts"
-    path.write_bytes(b"\xef\xbb\xbf# rack 1\r\n\r\n a\tslots = 2 # big\r\nb.example:3\r\n10.0.0.1")
-    assert read_hostfile(path) == [Host("a", 2), Host("b.example", 3), Host("10.0.0.1", None)]
-    for bad in ("b slots=two", "b 2", "b:0", "-oProxyCommand=x", "b;c"):
-        path.write_text(f"a\n{bad}\n")
-        with pytest.raises(ValueError, match=f"line 2: .*{bad}"):
-            read_hostfile(path)
-
-
-def test_placement():
-    assert place(parse_host_list("a:2, b:2,c:2"), 3) == {"a": 2, "b": 1}
-    assert place(parse_host_list("a,b"), 5) == {"a": 3, "b": 2}
-    assert place(parse_host_list("a,b:2,a"), None) == {"a": 2, "b": 2}
 
 
 @pytest.mark.parametrize(

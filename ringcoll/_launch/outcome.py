@@ -1,0 +1,29 @@
+"""How the ranks ended, and what that makes of the job."""
+
+import signal
+from collections import defaultdict
+from collections.abc import Sequence
+
+
+class Outcome:
+    """Statuses are negative for a signal."""
+
+    def __init__(self) -> None:
+        self.statuses: dict[int, int] = {}  # in the order in which the ranks ended
+        self.signals: dict[int, set[int]] = defaultdict(set)  # that each rank has had
+
+    def stops_the_others(self, rank: int) -> bool:
+        """A rank that has handled a signal may exit with any status: others may still be saving."""
+        status = self.statuses[rank]
+        return status < 0 or (status > 0 and not self.signals[rank])
+
+    def first_failure(self, received: Sequence[int]) -> tuple[int, str] | None:
+        """Its status and a description. `received` are the launcher's own signals."""
+        for rank, status in self.statuses.items():
+            # Any other SIGTERM is how the job was ended, after the real failure.
+            if status and (signal.SIGTERM in received or signal.SIGTERM not in self.signals[rank]):
+                how = f"exited with status {status}"
+                if status < 0:
+                    how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
+                return status, f"rank {rank} failed first: it {how}"
+        return None

@@ -1,0 +1,172 @@
+"""Signals to the launcher reach each rank once, and the ranks decide what follows."""
+
+import time
+from signal import (
+    SIGALRM,
+    SIGCONT,
+    SIGHUP,
+    SIGINT,
+    SIGKILL,
+    SIGQUIT,
+    SIGSTOP,
+    SIGTERM,
+    SIGUSR1,
+    SIGUSR2,
+)
+
+import pytest
+from launching import ROOT
+from live_job import (
+    HOROVODRUN,
+    POPRUN,
+    RUN,
+    RUN_ELSEWHERE,
+    LiveJob,
+    live_job,
+    python,
+    side_by_side,
+)
+
+SIGNALLED = ROOT / "tests/programs/signalled.py"
+TWO_RANKS, TWO_ELSEWHERE = (*RUN, "-n", "2"), (*RUN_ELSEWHERE, "-n", "2")
+ASLEEP = "import time; print('ready'); time.sleep(999)"
+
+
+def assert_all_save(command, send, first=(), status=0, seconds=1):
+    with live_job(*command, SIGNALLED, str(status), str(seconds)) as job:
+        job.expect("ready", 2)
+        for number in first:
+            send(job, number)
+        for number in first:
+            job.expect(f"got {number.name}", 2)
+        send(job, SIGTERM)
+        assert job.finish() == status, job.output
+    names = " ".join(sorted(number.name for number in (*first, SIGTERM)))
+    for rank in (0, 1):
+        assert f"rank {rank} saved after {names}\n" in job.output.decode()
+
+
+def as_timeout_does(job, number):
+    job.signal_launcher(number)
+    job.signal_group(number)
+
+
+def test_each_signal_arrives_once_however_it_is_sent():
+    others = SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2
+    side_by_side(
+        assert_all_save,
+        (TWO_RANKS, LiveJob.signal_launcher, (*others, SIGALRM)),
+        ((HOROVODRUN, "-np", "2"), LiveJob.signal_group, others),
+        ((POPRUN, "--num-instances", "2"), LiveJob.signal_every_process, others),
+        (TWO_ELSEWHERE, LiveJob.signal_launcher, (SIGUSR2,)),
+        # A rank that exits with a status of its own does not cut short another's save.
+        (TWO_RANKS, as_timeout_does, (), 7),
+    )
+
+
+@pytest.mark.slow
+def test_a_long_save():
+    side_by_side(
+        assert_all_save,
+        (TWO_RANKS, LiveJob.signal_launcher, (), 0, 6),
+        (TWO_RANKS, LiveJob.signal_every_process, (), 143, 6),
+        (TWO_ELSEWHERE, LiveJob.signal_group, (SIGINT, SIGHUP), 0, 6),
+    )
+
+
+def assert_ends_the_job(command, number, code):
+    with live_job(*command, *python(code)) as job:
+        job.expect("ready", 2)
+        job.signal_launcher(number)
+        assert job.finish() == (-SIGKILL if number == SIGKILL else 128 + number), job.output
+
+
+def test_ranks_without_a_handler_end():
+    side_by_side(
+        assert_ends_the_job,
+        (TWO_RANKS, SIGTERM, f"from mpi4py import MPI; {ASLEEP}"),
+        (TWO_RANKS, SIGUSR2, ASLEEP),
+        (TWO_RANKS, SIGKILL, ASLEEP),
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [TWO_RANKS, TWO_ELSEWHERE], ids=["here", "elsewhere"])
+@pytest.mark.parametrize("number", [SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGKILL])
+def test_one_rank_without_a_handler_ends_the_job(command, number):
+    code = f"""
+import os, signal
+if os.environ["RANK"] == "0":
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+{ASLEEP}
+"""
+    assert_ends_the_job(command, number, code)
+
+
+def test_a_second_signal_is_passed_on_but_a_second_ctrl_c_kills():
+    with live_job(*TWO_RANKS, SIGNALLED, "0", "0") as job:
+        job.expect("ready", 2)
+        job.signal_every_process(SIGUSR1)
+        job.signal_group(SIGINT)
+        job.expect("got SIGINT", 2)
+        job.signal_launcher(SIGUSR1)
+        job.expect("got SIGUSR1", 4)
+        job.signal_group(SIGINT)
+        assert job.finish() == 128 + SIGINT
+    assert job.output.count(b"press Ctrl-C again") == 1
+
+
+@pytest.mark.slow
+def test_nohup_holds():
+    with live_job("nohup", *TWO_RANKS, SIGNALLED, "0", "0") as job:
+        job.expect("ready", 2)
+        job.signal_group(SIGHUP)
+        job.signal_launcher(SIGTERM)
+        assert job.finish() == 0
+    assert job.output.count(b"saved after SIGTERM\n") == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reader", ["stuck", "gone"])
+def test_ranks_save_whatever_becomes_of_the_reader(reader, tmp_path):
+    code = """
+import os, signal, subprocess, sys, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("ready")
+flood = subprocess.Popen(["seq", "5000000"])
+signal.sigwait([signal.SIGTERM])
+open(sys.argv[1] + "/got", "w").close()
+time.sleep(5)
+flood.kill()
+open(sys.argv[1] + "/saved", "w").close()
+"""
+    with live_job(*RUN, "-n", "1", *python(code, tmp_path)) as job:
+        job.expect("ready")
+        time.sleep(1)
+        job.signal_launcher(SIGTERM)
+        job.wait_until((tmp_path / "got").exists)
+        if reader == "gone":
+            job.process.stdout.close()
+        job.wait_until((tmp_path / "saved").exists)
+        assert job.finish() == 0
+
+
+@pytest.mark.slow
+def test_time_spent_suspended_does_not_count():
+    code = """
+import os, time
+print("ready")
+if os.environ["RANK"] == "0":
+    time.sleep(0.5)
+    print("last")
+    input()
+"""
+    with live_job(*TWO_RANKS, *python(code), variables={"RINGCOLL_WARN_AFTER": "5"}) as job:
+        job.expect("ready", 2)
+        job.expect("last")
+        job.signal_every_process(SIGSTOP)
+        time.sleep(6)
+        job.signal_every_process(SIGCONT)
+        job.type("\n")
+        assert job.finish() == 0
+    assert b"others have not" not in job.output
