@@ -22,7 +22,8 @@ def test_on_ranks_with_the_slow_cases(ranks):
 def test_messages_move_where_mpi_needs_both_ends_to_help():
     """Without shared memory, a large message stalls unless its sender keeps calling MPI."""
     variables = {"MPIR_CVAR_NOLOCAL": "1", "OMPI_MCA_btl": "self,tcp"}
-    run_on_ranks(2, ROOT / "tests/backend/test_messages.py", **variables)
+    # MPICH then shows two hosts, where mpi:// has no store for Gloo.
+    run_on_ranks(2, ROOT / "tests/backend/test_messages.py", "-k", "not gloo", **variables)
 
 
 @pytest.mark.slow

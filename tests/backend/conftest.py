@@ -33,6 +33,6 @@ def gloo(world):
 
 
 @pytest.fixture(params=["gloo", "ringcoll"])
-def group(request, gloo):
+def group(request):
     """A test that takes this shows that it expects of ringcoll what Gloo does."""
-    return gloo if request.param == "gloo" else dist.group.WORLD
+    return request.getfixturevalue("gloo") if request.param == "gloo" else dist.group.WORLD

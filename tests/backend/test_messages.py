@@ -2,6 +2,7 @@
 
 import time
 from datetime import timedelta
+from functools import partial
 
 import pytest
 import torch
@@ -16,9 +17,11 @@ PATIENCE = timedelta(seconds=20)
 
 
 @pytest.fixture(params=["mpi4py", "gloo"])
-def other_barrier(request, gloo):
+def other_barrier(request):
     """ringcoll takes no part in either, and Gloo's makes no MPI call."""
-    return MPI.COMM_WORLD.Barrier if request.param == "mpi4py" else lambda: dist.barrier(gloo)
+    if request.param == "mpi4py":
+        return MPI.COMM_WORLD.Barrier
+    return partial(dist.barrier, request.getfixturevalue("gloo"))
 
 
 def poll(work):
