@@ -15,13 +15,13 @@ RUN := "$(BIN)/ringcoll" run -n
 .PHONY: demo demo-horovod test test-slow lint bench compare sanitize clean
 
 demo: $(VENV)/.installed
-	$(RUN) 2 scripts/worked_examples.py
-	$(RUN) 4 scripts/worked_examples.py
-	$(RUN) 2 scripts/train_digits.py
+	$(RUN) 2 scripts/examples/worked_examples.py
+	$(RUN) 4 scripts/examples/worked_examples.py
+	$(RUN) 2 scripts/examples/train_digits.py
 	"$(BIN)/ringcoll" bench --collectives allreduce --factor 16
 
 demo-horovod: $(VENV)/.testable
-	"$(BIN)/poprun" --num-replicas 8 --num-instances 4 python scripts/hvd/hello.py
+	"$(BIN)/poprun" --num-replicas 8 --num-instances 4 python scripts/examples/horovod_hello.py
 
 test: $(VENV)/.testable
 	"$(BIN)/python" -m pytest -q $(ARGS)
@@ -30,10 +30,11 @@ test-slow: $(VENV)/.testable
 	"$(BIN)/python" -m pytest -q -m slow $(ARGS)
 
 lint: $(VENV)/.testable
-	$(PIP) ruff mypy
+	$(PIP) ruff mypy import-linter
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
 
 bench: $(VENV)/.testable
 	$(RUN) 2 scripts/benchmarks/cases.py
@@ -42,7 +43,7 @@ compare: $(VENV)/.testable
 	"$(BIN)/python" scripts/benchmarks/compare.py $(ARGS)
 
 sanitize: $(VENV)/.testable
-	scripts/sanitize.sh
+	scripts/tools/sanitize.sh
 
 clean:
 	rm -rf .venv-* build dist *.egg-info ringcoll/*.so

@@ -1,7 +1,7 @@
 """The collectives.
 
-Each hands its arguments to a ring's engine, in the order of _collectives.arguments.Arguments. A
-second Python frame would be a large part of a small call's time, so they share no helper.
+Each hands its arguments to a ring's Communicator. A second Python frame would be a large part of a
+small call's time, so they share no helper.
 """
 
 from __future__ import annotations
@@ -11,16 +11,35 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from ringcoll._arrays import snapshot
-from ringcoll._collectives.tensors import in_this_grad_mode
+from ringcoll._arrays.elements import Array
+from ringcoll._arrays.torch_tensors import in_this_grad_mode
+from ringcoll._calls import snapshot
+from ringcoll._calls.functions import (
+    ALL_GATHER,
+    ALL_TO_ALL,
+    ALLREDUCE,
+    BARRIER,
+    BROADCAST,
+    GATHER,
+    GROUPED_ALL_GATHER,
+    GROUPED_ALLREDUCE,
+    GROUPED_BROADCAST,
+    GROUPED_REDUCE_SCATTER,
+    REDUCE,
+    REDUCE_SCATTER,
+    SCAN,
+    SCATTER,
+)
+from ringcoll._communicator import Stats
 from ringcoll._ops import Op, Sum
-from ringcoll._ring import Ring, communicator_of, engine_of
+from ringcoll._ring import Ring, communicator_for, mpi_comm_of
 from ringcoll._ring import world as _world
 from ringcoll._runtime.launcher import parent_place
 
 if TYPE_CHECKING:
     import numpy as np
     from mpi4py import MPI
+    from numpy.typing import DTypeLike
 
     Comm = MPI.Intracomm | Ring | None
     OpLike = Op | str | np.ufunc | MPI.Op
@@ -37,8 +56,8 @@ def allreduce(
     name: str | None = None,
 ) -> Any:
     """Reduce `x` over the ranks. Every rank gets the same bits."""
-    engine = (comm is None and _world.engine) or engine_of(comm, "allreduce", name)
-    return engine.call(x, out, "allreduce", op, None, None, None, wide, name, None)
+    ring = (comm is None and _world.communicator) or communicator_for(comm, "allreduce", name)
+    return ring.call(ALLREDUCE, x, out, name, op=op, wide=wide)
 
 
 def reduce_scatter(
@@ -57,24 +76,114 @@ def reduce_scatter(
     The length must divide by the rank count, unless `sizes` is "balanced" (as numpy.array_split
     cuts) or a list of lengths, one per rank.
     """
-    engine = (comm is None and _world.engine) or engine_of(comm, "reduce_scatter", name)
-    return engine.call(x, out, "reduce_scatter", op, axis, sizes, None, wide, name, None)
+    ring = (comm is None and _world.communicator) or communicator_for(comm, "reduce_scatter", name)
+    return ring.call(REDUCE_SCATTER, x, out, name, op=op, axis=axis, sizes=sizes, wide=wide)
 
 
 def all_gather(
-    x: Any, axis: int = 0, *, out: Any = None, comm: Comm = None, name: str | None = None
+    x: Any,
+    axis: int = 0,
+    *,
+    return_sizes: bool = False,
+    out: Any = None,
+    comm: Comm = None,
+    name: str | None = None,
 ) -> Any:
-    """Concatenate every rank's `x` along `axis`, in rank order. Lengths along it may differ."""
-    engine = (comm is None and _world.engine) or engine_of(comm, "all_gather", name)
-    return engine.call(x, out, "all_gather", None, axis, None, None, None, name, None)
+    """Concatenate every rank's `x` along `axis`, in rank order. Lengths along it may differ.
+
+    With `return_sizes`, it returns the result and the list of those lengths.
+    """
+    ring = (comm is None and _world.communicator) or communicator_for(comm, "all_gather", name)
+    return ring.call(ALL_GATHER, x, out, name, axis=axis, return_sizes=return_sizes)
 
 
 def broadcast(
     x: Any, root: int = 0, *, out: Any = None, comm: Comm = None, name: str | None = None
 ) -> Any:
-    """Give every rank the root's `x`. The others pass one of the same shape and dtype."""
-    engine = (comm is None and _world.engine) or engine_of(comm, "broadcast", name)
-    return engine.call(x, out, "broadcast", None, None, None, root, None, name, None)
+    """Give every rank the root's `x`. The others pass None, or one of its shape and dtype."""
+    ring = (comm is None and _world.communicator) or communicator_for(comm, "broadcast", name)
+    return ring.call(BROADCAST, x, out, name, root=root)
+
+
+def all_to_all(
+    x: Any,
+    axis: int = 0,
+    *,
+    sizes: Sizes = None,
+    concat_axis: int | None = None,
+    out: Any = None,
+    comm: Comm = None,
+    name: str | None = None,
+) -> Any:
+    """Send chunk i of `x` along `axis` to rank i, and concatenate what arrives in rank order.
+
+    `sizes` cuts this rank's `x`, as in `reduce_scatter`, and may differ between ranks. With a
+    `concat_axis` other than `axis`, they must be equal, and the lengths along that may differ.
+    """
+    ring = (comm is None and _world.communicator) or communicator_for(comm, "all_to_all", name)
+    return ring.call(ALL_TO_ALL, x, out, name, axis=axis, sizes=sizes, concat_axis=concat_axis)
+
+
+def reduce(
+    x: Any,
+    root: int = 0,
+    *,
+    op: OpLike = Sum,
+    wide: bool = True,
+    out: Any = None,
+    comm: Comm = None,
+    name: str | None = None,
+) -> Any:
+    """The bits of `allreduce` on the root, and None on the other ranks."""
+    ring = (comm is None and _world.communicator) or communicator_for(comm, "reduce", name)
+    return ring.call(REDUCE, x, out, name, root=root, op=op, wide=wide)
+
+
+def gather(
+    x: Any,
+    root: int = 0,
+    *,
+    axis: int = 0,
+    out: Any = None,
+    comm: Comm = None,
+    name: str | None = None,
+) -> Any:
+    """The result of `all_gather` on the root, and None on the other ranks."""
+    ring = (comm is None and _world.communicator) or communicator_for(comm, "gather", name)
+    return ring.call(GATHER, x, out, name, root=root, axis=axis)
+
+
+def scatter(
+    x: Any,
+    root: int = 0,
+    *,
+    axis: int = 0,
+    sizes: Sizes = None,
+    out: Any = None,
+    comm: Comm = None,
+    name: str | None = None,
+) -> Any:
+    """Give rank i chunk i of the root's `x`, cut as in `reduce_scatter`. Others may pass None."""
+    ring = (comm is None and _world.communicator) or communicator_for(comm, "scatter", name)
+    return ring.call(SCATTER, x, out, name, root=root, axis=axis, sizes=sizes)
+
+
+def scan(
+    x: Any,
+    *,
+    exclusive: bool = False,
+    op: OpLike = Sum,
+    wide: bool = True,
+    out: Any = None,
+    comm: Comm = None,
+    name: str | None = None,
+) -> Any:
+    """Reduce `x` over ranks 0 to this one, in rank order.
+
+    `exclusive` leaves this rank out, so that rank 0 gets the operation's identity.
+    """
+    ring = (comm is None and _world.communicator) or communicator_for(comm, "scan", name)
+    return ring.call(SCAN, x, out, name, exclusive=exclusive, op=op, wide=wide)
 
 
 def grouped_allreduce(
@@ -86,9 +195,11 @@ def grouped_allreduce(
     comm: Comm = None,
     name: str | None = None,
 ) -> Any:
-    """`allreduce` of each tensor in a list, tuple or dict, fused into one pass round the ring."""
-    engine = (comm is None and _world.engine) or engine_of(comm, "grouped_allreduce", name)
-    return engine.call(xs, out, "grouped_allreduce", op, None, None, None, wide, name, None)
+    """`allreduce` of each tensor in nested lists, tuples or dicts, fused into one pass."""
+    ring = (comm is None and _world.communicator) or communicator_for(
+        comm, "grouped_allreduce", name
+    )
+    return ring.call(GROUPED_ALLREDUCE, xs, out, name, op=op, wide=wide)
 
 
 def grouped_reduce_scatter(
@@ -102,41 +213,51 @@ def grouped_reduce_scatter(
     comm: Comm = None,
     name: str | None = None,
 ) -> Any:
-    """`reduce_scatter` of each tensor in a list, tuple or dict, fused."""
-    engine = (comm is None and _world.engine) or engine_of(comm, "grouped_reduce_scatter", name)
-    return engine.call(xs, out, "grouped_reduce_scatter", op, axis, sizes, None, wide, name, None)
+    """`reduce_scatter` of each tensor in nested lists, tuples or dicts, fused."""
+    ring = (comm is None and _world.communicator) or communicator_for(
+        comm, "grouped_reduce_scatter", name
+    )
+    return ring.call(
+        GROUPED_REDUCE_SCATTER, xs, out, name, op=op, axis=axis, sizes=sizes, wide=wide
+    )
 
 
 def grouped_all_gather(
     xs: Any, axis: int = 0, *, out: Any = None, comm: Comm = None, name: str | None = None
 ) -> Any:
-    """`all_gather` of each tensor in a list, tuple or dict, fused."""
-    engine = (comm is None and _world.engine) or engine_of(comm, "grouped_all_gather", name)
-    return engine.call(xs, out, "grouped_all_gather", None, axis, None, None, None, name, None)
+    """`all_gather` of each tensor in nested lists, tuples or dicts, fused."""
+    ring = (comm is None and _world.communicator) or communicator_for(
+        comm, "grouped_all_gather", name
+    )
+    return ring.call(GROUPED_ALL_GATHER, xs, out, name, axis=axis)
 
 
 def grouped_broadcast(
     xs: Any, root: int = 0, *, out: Any = None, comm: Comm = None, name: str | None = None
 ) -> Any:
-    """`broadcast` of each tensor in a list, tuple or dict, fused."""
-    engine = (comm is None and _world.engine) or engine_of(comm, "grouped_broadcast", name)
-    return engine.call(xs, out, "grouped_broadcast", None, None, None, root, None, name, None)
-
-
-def all_to_all(
-    x: Any, axis: int = 0, *, sizes: Sizes = None, comm: Comm = None, name: str | None = None
-) -> Any:
-    """Send chunk i of `x` along `axis` to rank i, and concatenate what arrives in rank order.
-
-    `sizes` cuts this rank's `x`, as in `reduce_scatter`, and may differ between ranks.
-    """
-    engine = (comm is None and _world.engine) or engine_of(comm, "all_to_all", name)
-    return engine.call(x, None, "all_to_all", None, axis, sizes, None, None, name, None)
+    """`broadcast` of each tensor in nested lists, tuples or dicts, fused."""
+    ring = (comm is None and _world.communicator) or communicator_for(
+        comm, "grouped_broadcast", name
+    )
+    return ring.call(GROUPED_BROADCAST, xs, out, name, root=root)
 
 
 def barrier(comm: Comm = None) -> None:
     """Return once every rank has called this."""
-    engine_of(comm, "barrier").call((), None, "barrier", None, None, None, None, None, None, None)
+    communicator_for(comm, "barrier").call(BARRIER, (), None, None)
+
+
+def empty(shape: int | Sequence[int], dtype: DTypeLike = float, *, comm: Comm = None) -> Array:
+    """As numpy.empty, but the ring's ranks on this host can read it without a copy.
+
+    All ranks call it together. Their shapes and dtypes may differ.
+    """
+    return communicator_for(comm, "empty").empty(shape, dtype)
+
+
+def stats(comm: Comm = None) -> Stats:
+    """This rank's calls, messages and bytes sent so far, and its time waiting for others."""
+    return communicator_for(comm, "stats").stats()
 
 
 def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -147,9 +268,9 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
     if isinstance(collective, partial):
         return submit(collective.func, *collective.args, *args, **collective.keywords | kwargs)
     comm = args[0] if collective is barrier and args else kwargs.get("comm")
-    engine = engine_of(comm, getattr(collective, "__name__", "submit"), kwargs.get("name"))
+    ring = communicator_for(comm, getattr(collective, "__name__", "submit"), kwargs.get("name"))
     if getattr(collective, "__module__", None) != __name__:
-        return engine.submit(in_this_grad_mode(partial(collective, *args, **kwargs)))
+        return ring.submit(in_this_grad_mode(partial(collective, *args, **kwargs)))
     kept = [*map(snapshot.of_arrays, args[:1]), *map(snapshot.of_option, args[1:])]
     options = {
         key: snapshot.of_arrays(value) if key in ("x", "xs", "out") else snapshot.of_option(value)
@@ -159,20 +280,20 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
 
     def task() -> Any:
         result = collective(*kept, **options)
-        return result if out is None else out
+        return result if out is None else snapshot.with_out(result, options["out"], out)
 
-    return engine.submit(in_this_grad_mode(task), waiter_may_run=True)
+    return ring.submit(in_this_grad_mode(task), waiter_may_run=True)
 
 
 def rank(comm: Comm = None) -> int:
     """This process's number, from 0. It waits for no other rank."""
     if comm is None and (place := parent_place()):
         return place[0]
-    return comm._engine.rank if isinstance(comm, Ring) else communicator_of(comm).Get_rank()
+    return comm._communicator.rank if isinstance(comm, Ring) else mpi_comm_of(comm).Get_rank()
 
 
 def size(comm: Comm = None) -> int:
     """How many ranks there are. It waits for no other rank."""
     if comm is None and (place := parent_place()):
         return place[1]
-    return comm._engine.size if isinstance(comm, Ring) else communicator_of(comm).Get_size()
+    return comm._communicator.size if isinstance(comm, Ring) else mpi_comm_of(comm).Get_size()

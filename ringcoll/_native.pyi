@@ -1,86 +1,89 @@
 from collections.abc import Callable
 from typing import Any
 
-from ringcoll._elements import Array
-from ringcoll._kernels import Work as AnyWork
+from ringcoll._arrays.elements import Array
+from ringcoll._kernels.work import Plan, Tensor
+from ringcoll._kernels.work import Work as AnyWork
+
+class Schedule:
+    def __init__(
+        self,
+        steps: list[Any],
+        walk: tuple[tuple[int, int], ...],
+        window: int,
+        ranks: int,
+        segment_bytes: int,
+        folds: bool,
+        sends_payload: bool,
+    ) -> None: ...
+
+class Layout:
+    payload_bytes: int
+    longest_chunk: int
+    def __init__(self, tensors: list[Tensor], op: int, /) -> None: ...
 
 class Work(AnyWork): ...  # type: ignore[misc]
 
-class Program:
-    def __init__(
-        self,
-        packings: Array,
-        types: Array,
-        regions: Array,
-        segments: Array,
-        stages: Array,
-        folds: Array,
-        order: Array,
-        segment_bytes: int,
-        payload_bytes: int,
-        window: int,
-        op: int,
-        /,
-    ) -> None: ...
-    def bind(self, inputs: list[Array], outputs: list[Array], /) -> Work: ...
+class Mapping:
+    def __init__(self, file: int, size: int, /) -> None: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
 
 class SharedMemory:
     """Ranks are numbered within the host."""
 
+    mapping: Mapping
+    share_bytes: int
+    calls: int
+    messages: int
+    sent_bytes: int
+    waited_seconds: float
+    transferring: bool
     def __init__(
         self,
-        file: int,
+        mapping: Mapping,
         rank: int,
         ranks: int,
-        ride_bytes: int,
+        fold_bytes: int,
+        buffer_bytes: int,
         segment_bytes: int,
         spins: int,
-        alert_seconds: float,
         idle: Callable[[float, int], None],
-        /,
+        cannot_read: Callable[[int, int], None],
     ) -> None: ...
-    def run(self, job: tuple[bytes, Any, str], work: Work, /) -> bool: ...
-    def open(self, digest: bytes, label: str, payload_bytes: int, /) -> bool: ...
-    def next_payloads(self, payload_bytes: int, /) -> memoryview: ...
-    def try_receive(self, source: int, /) -> memoryview | None: ...
-    def release(self, source: int, /) -> None: ...
-    def try_reserve(self) -> memoryview | None: ...
-    def slowest_reader(self) -> int: ...
-    def send(self, target: int, size: int, /) -> None: ...
-    def activity(self) -> tuple[int, str, bool]: ...
-    def traffic(self) -> tuple[int, int]: ...
-    def unmap(self) -> None: ...
+    def run(self, work: Work, /) -> bool: ...
+    def open(self, digest: bytes, note: bytes, payload_bytes: int, /) -> bool: ...
+    def next_payload_start(self, payload_bytes: int, /) -> int: ...
+    def notes(self) -> list[bytes]: ...
+    def try_send(self, message: memoryview, targets: tuple[int, ...], /) -> int | None:
+        """None, or the rank to wait for."""
+    def try_receive(self, source: int, landing: int, /) -> memoryview | None: ...
+    def try_release(self, source: int, /) -> bool: ...
+    def set_running(self, running: bool, /) -> None:
+        """Shared arrays are unmapped only between calls."""
+    def allow_reads(self, pids: tuple[int, ...], from_bytes: int, /) -> None: ...
+    def add_array(self, number: int, mapping: Mapping, /) -> None: ...
+    def drop_array(self, number: int, /) -> None: ...
+    def close(self) -> None: ...
 
-class Replayer:
-    def __init__(
-        self,
-        perform: Callable[..., Any],
-        run: Callable[[Any, AnyWork], bool],
-        recover: Callable[[tuple[Any, ...], BaseException | None], Any],
-        gate: Array,
-        queued: object,
-        shared: SharedMemory | None,
-        /,
-    ) -> None: ...
-    def call(self, *arguments: Any) -> Any: ...
-    def record(
-        self,
-        arguments: tuple[Any, ...],
-        results: object,
-        job: object,
-        program: Program,
-        makers: list[Any],
-        /,
-    ) -> int: ...
-    def forget(self) -> None: ...
-    def calls(self) -> int: ...
+# The twin of _calls/dispatcher.py.
+Dispatcher: Callable[..., Any]
 
-def share_bytes(ride_bytes: int, segment_bytes: int, /) -> int: ...
+def bind(plan: Plan, inputs: list[Any], outputs: list[Any], name: int, /) -> Work: ...
+def share_bytes(ranks: int, fold_bytes: int, buffer_bytes: int, segment_bytes: int, /) -> int: ...
+def read_word_of_process(pid: int, address: int, /) -> int: ...
+def hash_bytes(data: bytes, /) -> int: ...
 def instruction_set() -> str: ...
 def use_portable_loops(portable: bool, /) -> None: ...
 def prefer_huge_pages(start: int, size: int, /) -> None: ...
 def admit_torch(
-    tensor: type, parameter: type, exchange: object, hides: object, marks: object, /
+    exchange: object,
+    tensor: type,
+    parameter: type,
+    questions: tuple[Any, ...],
+    complex_questions: tuple[Any, ...],
+    modes: Callable[[], int | None],
+    mark_written: Callable[[list[Any]], None],
+    /,
 ) -> None: ...
 def adasum_dots(
     leaves: list[Array], type: int, weights: Array, first: int, span: int, /

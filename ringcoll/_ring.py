@@ -7,10 +7,10 @@ import weakref
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
-from ringcoll._collectives.engine import Engine, Stats
-from ringcoll._collectives.jobs import label_of
+from ringcoll._calls.options import Function
+from ringcoll._communicator import Communicator, Stats
 from ringcoll._errors import RingError, RingTimeoutError
-from ringcoll._link.library import load_mpi
+from ringcoll._runtime.mpi import load_mpi
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -34,6 +34,9 @@ class Ring:
         link: str | None = None,
         kernels: str | None = None,
         segment_bytes: int | None = None,
+        algorithm: str | None = None,
+        levels: str | None = None,
+        single_copy: str | None = None,
     ) -> None:
         settings = {
             "timeout": timeout,
@@ -41,18 +44,21 @@ class Ring:
             "link": link,
             "kernels": kernels,
             "segment_bytes": segment_bytes,
+            "algorithm": algorithm,
+            "levels": levels,
+            "single_copy": single_copy,
         }
-        self._engine = Engine(communicator_of(comm), settings, "Ring()")
-        weakref.finalize(self, self._engine.close).atexit = False
+        self._communicator = Communicator(mpi_comm_of(comm), settings, "Ring()")
+        weakref.finalize(self, self._communicator.close).atexit = False
 
     @property
     def stats(self) -> Stats:
-        """This rank's counts of calls, messages and bytes sent so far."""
-        return self._engine.stats()
+        """As `ringcoll.stats` gives them."""
+        return self._communicator.stats()
 
     def close(self) -> None:
         """Free the ring's communicator and buffers. Pending calls fail, and it waits for nobody."""
-        self._engine.close()
+        self._communicator.close()
 
     def __enter__(self) -> Self:
         return self
@@ -61,30 +67,30 @@ class Ring:
         """A block that ends without an exception lets its submitted calls finish."""
         try:
             if kind is None:
-                self._engine.drain()
+                self._communicator.drain()
         finally:
             self.close()
 
 
 class _Attachment:
-    """Where a communicator keeps its ring."""
+    """Where an MPI communicator keeps its ring."""
 
     def __init__(self) -> None:
-        self.engine: Engine | None = None
+        self.communicator: Communicator | None = None
         self._connecting = threading.Lock()
         self._abandoned: RingTimeoutError | None = None
 
-    def connect(self, comm: MPI.Intracomm, label: str) -> Engine:
+    def connect(self, comm: MPI.Intracomm, label: str) -> Communicator:
         with self._connecting:
             # The late rank may yet join the first attempt, which a second would then miss.
             if error := self._abandoned:
                 raise RingError(f"this communicator's ring was never made: {error}", error.ranks)
             try:
-                self.engine = self.engine or Engine(comm, {}, label)
+                self.communicator = self.communicator or Communicator(comm, {}, label)
             except RingTimeoutError as error:
                 self._abandoned = error
                 raise
-            return self.engine
+            return self.communicator
 
 
 world = _Attachment()
@@ -97,19 +103,19 @@ def _detaching_key() -> int:
     """MPI deletes a communicator's attributes when it is freed."""
 
     def detach(comm: MPI.Comm, key: int, handle: int) -> None:
-        if engine := _attachments.pop(handle).engine:
-            engine.drain()
-            engine.close()
+        if communicator := _attachments.pop(handle).communicator:
+            communicator.drain()
+            communicator.close()
 
     return int(load_mpi().Comm.Create_keyval(delete_fn=detach))
 
 
-def communicator_of(comm: object) -> MPI.Intracomm:
+def mpi_comm_of(comm: object) -> MPI.Intracomm:
     mpi = load_mpi()
     if comm is None:
         return mpi.COMM_WORLD  # type: ignore[no-any-return]
     if isinstance(comm, Ring):
-        return comm._engine.communicator()
+        return comm._communicator.mpi_comm()
     if isinstance(comm, mpi.Comm) and not comm:
         raise ValueError("comm is MPI.COMM_NULL: it has been freed, or this rank is not in it")
     if not isinstance(comm, mpi.Comm) or comm.Is_inter():
@@ -117,21 +123,21 @@ def communicator_of(comm: object) -> MPI.Intracomm:
     return mpi.Intracomm(comm)  # type: ignore[no-any-return]
 
 
-def engine_of(comm: object, collective: str, name: object = None) -> Engine:
+def communicator_for(comm: object, doing: str, name: object = None) -> Communicator:
     """The call is named in case it is the first, and has to wait for the ring to be made."""
     if isinstance(comm, Ring):
-        return comm._engine
+        return comm._communicator
     attachment = world if comm is None else _attachments.get(getattr(comm, "handle", None))
-    if attachment and attachment.engine:
-        return attachment.engine
-    communicator = communicator_of(comm)
+    if attachment and attachment.communicator:
+        return attachment.communicator
+    parent = mpi_comm_of(comm)
     with _attaching:
-        attachment = _attachments.get(communicator.handle)
+        attachment = _attachments.get(parent.handle)
         if attachment is None:
-            attachment = world if communicator == load_mpi().COMM_WORLD else _Attachment()
-            communicator.Set_attr(_detaching_key(), communicator.handle)
-            _attachments[communicator.handle] = attachment
-    return attachment.engine or attachment.connect(communicator, label_of(collective, name))
+            attachment = world if parent == load_mpi().COMM_WORLD else _Attachment()
+            parent.Set_attr(_detaching_key(), parent.handle)
+            _attachments[parent.handle] = attachment
+    return attachment.communicator or attachment.connect(parent, Function(doing, None).label(name))
 
 
 def ring_of_members(parent: MPI.Intracomm, members: list[int], **settings: Any) -> Ring:

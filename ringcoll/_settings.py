@@ -13,6 +13,9 @@ class Settings(NamedTuple):
     link: str = "auto"
     kernels: str = "auto"
     segment_bytes: int | None = None  # None leaves it to the link
+    algorithm: str = "auto"
+    levels: str = "auto"
+    single_copy: str = "auto"
 
 
 def _seconds(value: Any) -> float:
@@ -39,6 +42,9 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "link": _one_of("auto", "mpi", "shm"),
     "kernels": _one_of("auto", "numpy"),
     "segment_bytes": (_byte_count, "a positive whole number of bytes"),
+    "algorithm": _one_of("auto", "ring", "direct"),
+    "levels": _one_of("auto", "flat"),
+    "single_copy": _one_of("auto", "always", "never"),
 }
 
 

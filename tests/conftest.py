@@ -1,6 +1,10 @@
 import os
 
+import pytest
 from hypothesis import settings
+
+from ringcoll._extension import native
+from ringcoll._launch.mpiexec import MPICH, find_mpiexec
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -12,3 +16,15 @@ os.environ.setdefault("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
 # It also spends a second of each job looking for fast networks.
 os.environ.setdefault("OMPI_MCA_pml", "ob1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def mpich():
+    if find_mpiexec().family != MPICH:
+        pytest.skip("only MPICH can pretend that one host is two")
+
+
+@pytest.fixture
+def extension():
+    if native is None:
+        pytest.skip("needs the C extension")

@@ -6,11 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from ringcoll._launch.mpiexec import find_mpiexec
 
 ROOT = Path(__file__).parent.parent
-# Under MPICH: the first half of the ranks on one host, and the rest on another.
-TWO_HOSTS = {"MPIR_CVAR_NUM_CLIQUES": "2", "MPIR_CVAR_CLIQUES_BY_BLOCK": "1"}
+# Under MPICH: the even ranks on one host, and the odd ones on another.
+TWO_HOSTS = {"MPIR_CVAR_NUM_CLIQUES": "2"}
+needs_pretend_hosts = pytest.mark.usefixtures("mpich")
 RINGCOLL = (sys.executable, "-m", "ringcoll")
 
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from launching import RINGCOLL, ROOT
-from soak.faults import processes_marked
+from soak_faults import processes_marked
 
 RUN = (*RINGCOLL, "run")
 RUN_ELSEWHERE = (sys.executable, ROOT / "tests/programs/launcher_elsewhere.py", "run")

@@ -1,6 +1,7 @@
 """Seeded inputs, and the results that ringcoll promises, worked out independently."""
 
 import functools
+import os
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +12,7 @@ FLOATS = HALVES + [np.dtype(code) for code in "fdg"]
 COMPLEXES = [np.dtype(code) for code in "FDG"]
 INTEGERS = [np.dtype(code) for code in "bhiqBHIQ"]
 DTYPES = [np.dtype(bool), *INTEGERS, *FLOATS, *COMPLEXES]
+ONLY_MOVED = [np.dtype(code) for code in ("S3", "U2", "M8[s]", "m8[ms]", "i4,S1,f8")]
 UFUNCS = {
     "sum": np.add,
     "average": np.add,
@@ -22,6 +24,7 @@ UFUNCS = {
 
 def dtypes_for(op):
     return {
+        None: DTYPES + ONLY_MOVED,
         "average": FLOATS + COMPLEXES,
         "adasum": FLOATS + COMPLEXES,
         "min": DTYPES[:-3],
@@ -36,6 +39,10 @@ def random_array(seed, shape, dtype):
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
         return np.asarray(rng.integers(limits.min, limits.max, shape, dtype, endpoint=True))
+    if dtype in ONLY_MOVED:
+        raw = rng.integers(1, 128, (*shape, dtype.itemsize), np.uint8)
+        raw[..., 1:] *= (np.arange(1, dtype.itemsize) % 4 == 0) | (dtype.kind != "U")
+        return raw.view(dtype)[..., 0]
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.4)
     values = rng.normal(size=shape) * 2.0 ** rng.integers(-4, 4, shape)
@@ -55,30 +62,51 @@ def _combine(op, a, b):
 
 @np.errstate(all="ignore")
 def reduce_in_order(parts, op="sum", wide=True):
-    dtype = parts[0].dtype
+    """From left to right. A part that is a list is reduced first, in the same way."""
+    terms = [x for part in parts for x in (part if isinstance(part, list) else [part])]
+    dtype = terms[0].dtype
     working = np.float32 if dtype in HALVES else dtype
-    total = parts[0].astype(working)
-    for part in parts[1:]:
-        total = total if wide else total.astype(dtype).astype(working)
-        total = _combine(op, total, part.astype(working))
+
+    def add(a, b):
+        a, b = (x if wide else x.astype(dtype).astype(working) for x in (a, b))
+        return _combine(op, a, b)
+
+    def value(part):
+        is_sum = isinstance(part, list)
+        return functools.reduce(add, map(value, part)) if is_sum else part.astype(working)
+
+    total = np.asarray(value(list(parts)))
     if op == "average":
         reals = np.ascontiguousarray(total).view(total.real.dtype)
-        total = (reals / reals.dtype.type(len(parts))).view(total.dtype)
+        total = (reals / reals.dtype.type(len(terms))).view(total.dtype)
     return total.astype(dtype)
 
 
-def reduce_scatter(inputs, rank, axis=0, op="sum", wide=True, sizes=None, order=None):
-    """Chunk `rank` is summed round the ring, starting to the right of `rank`."""
-    order = list(order or range(len(inputs)))
-    start = order.index(rank) + 1
+def hosts_of(ranks):
+    """The world's ranks by host. MPICH may have been told to deal them to pretend hosts in turn."""
+    count = int(os.environ.get("MPIR_CVAR_NUM_CLIQUES", 1))
+    return [list(range(host, ranks, count)) for host in range(min(count, ranks))]
+
+
+def _ending_on(index, items):
+    return items[index + 1 :] + items[: index + 1]
+
+
+def reduce_scatter(inputs, rank, axis=0, op="sum", wide=True, sizes=None, hosts=None):
+    """Chunk `rank` is summed round each host, and then round the hosts, to end on `rank`."""
+    hosts = hosts or hosts_of(len(inputs))
     cuts = len(inputs) if sizes is None else np.cumsum(sizes)[:-1]
-    parts = [np.array_split(inputs[r], cuts, axis)[rank] for r in order[start:] + order[:start]]
-    return reduce_in_order(parts, op, wide)
+    ((home, place),) = [(at, host.index(rank)) for at, host in enumerate(hosts) if rank in host]
+    sums = [
+        [np.array_split(inputs[r], cuts, axis)[rank] for r in _ending_on(place % len(host), host)]
+        for host in _ending_on(home, hosts)
+    ]
+    return reduce_in_order(sums, op, wide)
 
 
-def allreduce(inputs, op="sum", wide=True, order=None):
+def allreduce(inputs, op="sum", wide=True, hosts=None):
     flat = [x.ravel() for x in inputs]
-    chunks = [reduce_scatter(flat, r, 0, op, wide, order=order) for r in range(len(inputs))]
+    chunks = [reduce_scatter(flat, r, 0, op, wide, hosts=hosts) for r in range(len(inputs))]
     return np.concatenate(chunks).reshape(inputs[0].shape)
 
 
@@ -101,6 +129,7 @@ def assert_same_bits(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if actual.tobytes() == expected.tobytes():
         return
+    assert actual.dtype not in ONLY_MOVED, (actual, expected)
     exact = actual.dtype if actual.dtype.kind in "biuc" else np.longdouble
     via = np.float32 if actual.dtype in HALVES else actual.dtype
     with np.errstate(all="ignore"):

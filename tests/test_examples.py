@@ -17,12 +17,12 @@ WORKED = {
 
 @pytest.mark.parametrize("ranks", WORKED)
 def test_worked_examples(ranks):
-    output = output_of(mpiexec(ranks, ROOT / "scripts/worked_examples.py"))
+    output = output_of(mpiexec(ranks, ROOT / "scripts/examples/worked_examples.py"))
     assert all(line in output for line in WORKED[ranks])
 
 
 def test_digits_training_matches_one_process():
-    output = output_of(mpiexec(3, ROOT / "scripts/train_digits.py"))
+    output = output_of(mpiexec(3, ROOT / "scripts/examples/train_digits.py"))
     results = re.findall(r"accuracy (.*)%, weights within (\S+)", output)
     assert len(results) == 2
     assert all(float(accuracy) > 95 and float(gap) < 1e-10 for accuracy, gap in results)
@@ -31,5 +31,7 @@ def test_digits_training_matches_one_process():
 def test_averaging_a_checkpoint(tmp_path):
     tensors = {"w": np.ones((300, 200), "f"), "b": np.ones(7, "e"), "steps": np.array(3)}
     save_file(tensors, tmp_path / "model.safetensors")
-    job = mpiexec(4, ROOT / "scripts/average_checkpoint.py", tmp_path / "model.safetensors")
+    job = mpiexec(
+        4, ROOT / "scripts/examples/average_checkpoint.py", tmp_path / "model.safetensors"
+    )
     assert "2 tensors, 0.2 MiB, 4 ranks: the average matches NumPy" in output_of(job)

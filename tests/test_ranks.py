@@ -1,28 +1,56 @@
-"""Runs tests/ranks on real ranks."""
+"""Runs tests/ranks on real ranks. front_ends/ runs the front ends' part of it."""
+
+import json
 
 import pytest
-from launching import ROOT, TWO_HOSTS, run_on_ranks
+from launching import ROOT, TWO_HOSTS, mpiexec, needs_pretend_hosts, output_of, run_on_ranks
 
-from ringcoll._launch.mpiexec import MPICH, find_mpiexec
-
+RANKS = ROOT / "tests/ranks"
+CORE = [RANKS, *(f"--ignore={RANKS}/{name}" for name in ("horovod", "jax", "torch"))]
 # Importing torch costs each rank seconds, so these files run on some rank counts only.
-CORE_ONLY = [
-    f"--ignore={ROOT}/tests/ranks/test_{name}.py"
-    for name in ("gradients", "horovod", "horovod_optimizer", "tensors")
-]
+NO_TORCH = [f"--ignore={RANKS}/{x}.py" for x in ("arrays/test_tensors", "calls/test_gradients")]
+slow = pytest.mark.slow
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4, 7])
+@pytest.mark.parametrize("ranks", [3, *(pytest.param(n, marks=slow) for n in (1, 2, 4, 7))])
 def test_on_ranks(ranks):
-    run_on_ranks(ranks, ROOT / "tests/ranks", *(CORE_ONLY if ranks in (2, 7) else ()))
+    run_on_ranks(ranks, *CORE, *(NO_TORCH if ranks in (2, 7) else ()))
 
 
-def test_on_a_ring_that_mixes_links():
-    if find_mpiexec().family != MPICH:
-        pytest.skip("only MPICH can pretend that one host is two")
-    run_on_ranks(4, ROOT / "tests/ranks", *CORE_ONLY, "-k", "not mpi-", **TWO_HOSTS)
+@slow
+@needs_pretend_hosts
+@pytest.mark.parametrize("ranks", [4, 5])
+def test_on_two_hosts(ranks):
+    chosen = [RANKS / "test_differential.py"] if ranks == 5 else [*CORE, *NO_TORCH]
+    run_on_ranks(ranks, *chosen, **TWO_HOSTS)
 
 
-@pytest.mark.slow
+@slow
+def test_without_the_extension():
+    run_on_ranks(3, *CORE, PYTHONPATH=str(ROOT / "tests/without_extension"))
+
+
+@slow
 def test_slow_cases_on_ranks():
-    run_on_ranks(2, ROOT / "tests/ranks", "-m", "slow")
+    run_on_ranks(2, *CORE, "-m", "slow")
+
+
+@pytest.mark.parametrize(
+    ("case", "variables"),
+    [
+        ("2", {}),
+        ("3", {}),
+        pytest.param("3", {"RINGCOLL_ALGORITHM": "ring", "RINGCOLL_LINK": "mpi"}, marks=slow),
+        pytest.param("3", {"RINGCOLL_KERNELS": "numpy"}, marks=slow),
+        pytest.param("4", {"RINGCOLL_ALGORITHM": "ring"}, marks=slow),
+        pytest.param("7", {}, marks=slow),
+        ("4 on two hosts, dealt in turn", TWO_HOSTS | {"RINGCOLL_LEVELS": "flat"}),
+    ],
+    ids=str,
+)
+def test_results_have_the_bits_of_the_first_release(case, variables, request):
+    if "hosts" in case:
+        request.getfixturevalue("mpich")
+    recorded = json.loads((ROOT / "tests/programs/digests.json").read_text())[case]
+    job = mpiexec(int(case[0]), ROOT / "tests/programs/digests.py", **variables)
+    assert json.loads(output_of(job)) == recorded

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ringcoll as rc
+from ringcoll._arrays.elements import Array
 from ringcoll._bench.timing import race
-from ringcoll._elements import Array
-from ringcoll._link.library import load_mpi
+from ringcoll._runtime.mpi import load_mpi
 
 COLLECTIVES = ("allreduce", "reduce_scatter", "all_gather", "broadcast", "all_to_all")
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64")

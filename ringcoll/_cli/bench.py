@@ -11,8 +11,8 @@ from pathlib import Path
 import ringcoll as rc
 from ringcoll._bench import report, sweep
 from ringcoll._launch import Launch, launch
-from ringcoll._link.library import launched_size, library_name, load_mpi
-from ringcoll._ring import engine_of
+from ringcoll._ring import communicator_for
+from ringcoll._runtime.mpi import launched_size, library_name, load_mpi
 
 FORMAT_VERSION = 1
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -73,11 +73,11 @@ def main(options: argparse.Namespace) -> int:
         if leads:
             print(text, flush=True)
 
-    engine = engine_of(None, "bench")
-    stats, library, (*_, sharers, cores) = engine.stats(), library_name(), engine.topology
+    ring = communicator_for(None, "bench")
+    stats, library, (*_, sharers, cores) = ring.stats(), library_name(), ring.topology
     title = f"{options.dtype}, {world.size} ranks, {stats.link} link, {stats.kernels} kernels"
     say(f"ringcoll {rc.__version__} beside {library}: {title}")
-    if engine.topology.crowded:
+    if ring.topology.crowded:
         say(f"Note: {sharers} ranks share {cores:g} cores, so they take turns.")
     dtype, rows = sweep.dtype_named(options.dtype), []
     for collective in options.collectives:

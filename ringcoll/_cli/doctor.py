@@ -8,12 +8,12 @@ import sys
 import numpy as np
 
 import ringcoll as rc
-from ringcoll._kernels.extension import native
+from ringcoll._extension import native
 from ringcoll._launch import Launch, launch
 from ringcoll._launch.mpiexec import family_of_launcher, find_mpiexec
-from ringcoll._link.cores import usable_cores
-from ringcoll._link.library import launched_size, library_name, load_mpi
-from ringcoll._ring import engine_of
+from ringcoll._ring import communicator_for
+from ringcoll._runtime.cores import usable_cores
+from ringcoll._runtime.mpi import launched_size, library_name, load_mpi
 
 _THREAD_LEVELS = ("SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE")
 
@@ -44,28 +44,28 @@ def _show(topic: str, text: str) -> None:
 
 
 def _check_ring() -> int:
-    mpi, engine = load_mpi(), engine_of(None, "doctor")
+    mpi, ring = load_mpi(), communicator_for(None, "doctor")
     wrong = 0
     for count in (3, 1 << 20):
         ramp = np.arange(count)
-        expected = ramp * engine.size + sum(range(engine.size))
-        wrong += int(np.count_nonzero(rc.allreduce(ramp + engine.rank) != expected))
+        expected = ramp * ring.size + sum(range(ring.size))
+        wrong += int(np.count_nonzero(rc.allreduce(ramp + ring.rank) != expected))
     wrong = mpi.COMM_WORLD.allreduce(wrong)
-    if engine.rank == 0:
+    if ring.rank == 0:
         level = next(n for n in _THREAD_LEVELS if getattr(mpi, f"THREAD_{n}") == mpi.Query_thread())
-        stats, (*_, sharers, cores) = engine.stats(), engine.topology
+        stats, (*_, sharers, cores) = ring.stats(), ring.topology
         _show("MPI library", library_name())
         _show("thread level", level)
         _show("kernels", stats.kernels)
-        _show("link", stats.link + (f" ({engine.why_no_shm})" if engine.why_no_shm else ""))
+        no_shm, no_reads = ring.connection.why_no_shm, ring.connection.why_no_single_copy
+        _show("link", stats.link + (f" ({no_shm})" if no_shm else ""))
+        _show("single copy", f"no ({no_reads})" if no_reads else "yes, by process_vm_readv")
         _show("this host", f"{sharers} ranks on {cores:g} cores")
-        _show(
-            "ring", f"{engine.size} ranks, " + (f"{wrong} WRONG elements" if wrong else "correct")
-        )
+        _show("ring", f"{ring.size} ranks, " + (f"{wrong} WRONG elements" if wrong else "correct"))
         advice = {
             "install a C compiler and reinstall ringcoll, for much faster calls": native is None,
             "threads need an MPI at thread level MULTIPLE": level != "MULTIPLE",
-            "ranks outnumber cores, so use fewer for speed": engine.topology.crowded,
+            "ranks outnumber cores, so use fewer for speed": ring.topology.crowded,
         }
         for text in filter(advice.get, advice):
             _show("to change", text)

@@ -1,4 +1,4 @@
-"""Adasum's arithmetic on one chunk of one tensor. csrc/adasum.c must give the same bits.
+"""Adasum's arithmetic on one chunk of one tensor. csrc/py_adasum.c must give the same bits.
 
 The leaves are the ranks' chunks. A node of the pairing tree is never stored: it is worked out
 again from the leaves, a block at a time, so that it is neither rounded nor given memory.
@@ -7,9 +7,10 @@ again from the leaves, a block at a time, so that it is neither rounded nor give
 
 import numpy as np
 
-from ringcoll._elements import Array, Element
+from ringcoll._arrays.elements import Array, Element
+from ringcoll._extension import native
 from ringcoll._kernels.arithmetic import clear_padding, narrow, widen
-from ringcoll._kernels.extension import TYPE_CODES, native
+from ringcoll._kernels.kernel import TYPE_CODES
 
 _BLOCK = 1 << 15
 _LANES = 16  # running sums per dot product, as in C

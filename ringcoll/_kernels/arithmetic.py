@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ringcoll._elements import BFLOAT16, Array, Element
-from ringcoll._ops import Op, Product
+from ringcoll._arrays.elements import BFLOAT16, Array, Element
+from ringcoll._ops import MaxLoc, MinLoc, Op, Product
 
 _X87_VALUE_BYTES = 10
 
@@ -17,7 +17,7 @@ def widen(values: Array) -> Array:
 
 def narrow(values: Array, element: Element) -> Array:
     """float32 rounded to the nearest half-precision value, ties to even."""
-    if element != BFLOAT16:
+    if element is not BFLOAT16:
         return values.astype(element.storage)
     bits = values.view(np.uint32)
     rounded = bits + (0x7FFF + ((bits >> 16) & 1))
@@ -29,6 +29,8 @@ def combine(
     op: Op, element: Element, partial: Array, own: Array, divisor: int, stay_wide: bool
 ) -> Array:
     """op(partial, own) / divisor, as a new array."""
+    if op in (MaxLoc, MinLoc):
+        return _locate(op, partial, own)
     if element.is_half:
         partial, own = widen(partial), widen(own)
     result = np.empty(own.shape, own.dtype)
@@ -45,6 +47,18 @@ def combine(
         return narrow(result, element)
     clear_padding(result)
     return result
+
+
+def _locate(op: Op, first: Array, second: Array) -> Array:
+    """The better of each pair. A NaN is best, as in argmax, and a tie takes the lower index."""
+    (a, a_index), (b, b_index) = (
+        [x[name] for name in x.dtype.names or ()] for x in (first, second)
+    )
+    a_nan, b_nan = a != a, b != b
+    tie = (a == b) | (a_nan & b_nan)
+    second_wins = np.where(tie, b_index < a_index, op.ufunc(b, a) | b_nan)
+    whole = np.dtype((np.void, first.itemsize))  # so that the padding is the same on every rank
+    return np.where(second_wins, second.view(whole), first.view(whole)).view(first.dtype)
 
 
 def clear_padding(values: Array) -> None:

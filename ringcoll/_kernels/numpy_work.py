@@ -1,140 +1,200 @@
-"""Carries out a schedule's stages and folds in NumPy. csrc/work.c is its twin."""
+"""A plan's work, done in NumPy. csrc/work.c is the twin."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import struct
+import sys
+from collections.abc import Iterator
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
-from ringcoll._elements import Array, Element
-from ringcoll._kernels.arithmetic import combine
+from ringcoll._algorithms.layout import Fusion, Piece, aligned
+from ringcoll._algorithms.steps import INPUT, OWN, Source, Step
+from ringcoll._arrays.elements import Array
+from ringcoll._kernels.arithmetic import combine, narrow
+from ringcoll._kernels.work import Plan, Tensor
 from ringcoll._ops import Average, Op
-from ringcoll._schedule import (
-    FINISH,
-    KEEP,
-    NOBODY,
-    READ,
-    WIDE_IN,
-    WIDE_OUT,
-    Packing,
-    Region,
-    Schedule,
-)
+
+_PAYLOAD_UNIT = 8
+_BYTE = np.dtype(np.uint8)
 
 
-class _Rectangle(NamedTuple):
-    """Whole rows of a region, or part of one row."""
+class NumpyLayout:
+    """With no op, tensors are moved as bytes, and so need no alignment."""
 
-    row: int
-    column: int
-    shape: tuple[int, int]
-
-    def within(self, memory: Array, offset: int, stride: int) -> Array:
-        size = memory.itemsize
-        start = offset + self.row * stride + self.column
-        return np.ndarray(self.shape, memory.dtype, memory, start * size, (stride * size, size))
-
-
-def _rectangles(width: int, first: int, count: int) -> Iterator[_Rectangle]:
-    while count:
-        row, column = divmod(first, width)
-        rows = 0 if column else count // width
-        shape = (rows, width) if rows else (1, min(count, width - column))
-        yield _Rectangle(row, column, shape)
-        first += shape[0] * shape[1]
-        count -= shape[0] * shape[1]
-
-
-class NumpyProgram:
-    def __init__(self, schedule: Schedule, elements: Sequence[Element], op: Op | None) -> None:
-        self.schedule = schedule
-        self.elements = elements
-        self.op = op
-        self.packings = [Packing(*row) for row in schedule.packings.tolist()]
-
-    def bind(self, inputs: list[Array], outputs: list[Array]) -> "NumpyWork":
-        return NumpyWork(self, inputs, outputs)
-
-    def is_wide(self, tensor: int) -> bool:
-        return self.packings[tensor].fused_itemsize > self.packings[tensor].itemsize
-
-    def reduce(self, tensor: int, partial: Array, own: Array, finish: bool) -> Array:
-        assert self.op is not None
-        divisor = len(self.schedule.order) if finish and self.op == Average else 1
-        stay_wide = self.is_wide(tensor) and not finish
-        # The host program may have asked NumPy to raise on overflow, which would strand the ring.
-        with np.errstate(all="ignore"):
-            return combine(self.op, self.elements[tensor], partial, own, divisor, stay_wide)
+    def __init__(self, tensors: list[Tensor], op: Op | None) -> None:
+        self.op, self.kernels = op, [kernel for kernel, _, _ in tensors]
+        self.dtypes = [kernel.element.storage if op else _BYTE for kernel in self.kernels]
+        room = [kernel.room if op else 1 for kernel in self.kernels]
+        cuts = [
+            [
+                (rows, lengths, unit * (1 if op else kernel.itemsize))
+                for rows, lengths, unit in sides
+            ]
+            for kernel, *sides in tensors
+        ]
+        self.inputs, self.outputs = (Fusion([each[side] for each in cuts], room) for side in (0, 1))
+        itemsizes = [dtype.itemsize for dtype in self.dtypes]
+        self.payload_starts = [0]
+        for chunk in range(self.inputs.chunks):
+            size = aligned(self.inputs.ends(chunk, itemsizes)[-1], _PAYLOAD_UNIT)
+            self.payload_starts.append(self.payload_starts[-1] + size)
+        self.longest_chunk = max(
+            side.chunk_bytes(chunk)
+            for side in (self.inputs, self.outputs)
+            for chunk in range(side.chunks)
+        )
+        is_cut = self.inputs.chunks > 1
+        self.payload_bytes = self.payload_starts[-1] if is_cut else self.longest_chunk
 
 
-@dataclass
+class _Message:
+    """Reads or writes a message's pieces in turn."""
+
+    def __init__(self, memory: memoryview | None) -> None:
+        self._memory = memory
+        self.size = 0
+
+    def next(self, dtype: np.dtype[Any], count: int) -> Array:
+        start = aligned(self.size, dtype.itemsize)
+        self.size = start + count * dtype.itemsize
+        if self._memory is None:
+            return np.empty(0, dtype)
+        return np.ndarray(count, dtype, self._memory, start)
+
+
 class NumpyWork:
-    program: NumpyProgram
-    inputs: list[Array]
-    outputs: list[Array]
+    def __init__(self, plan: Plan, inputs: list[Any], outputs: list[Any], name: int) -> None:
+        assert isinstance(plan.layout, NumpyLayout)
+        self.plan, self.digest = plan, struct.pack("qq", plan.digest, name)
+        self._layout, self._schedule = plan.layout, plan.schedule
+        self._inputs, self._outputs = inputs, outputs
 
-    def pack(self, payload: memoryview) -> None:
-        for array, packing in zip(self.inputs, self.program.packings):
-            np.ndarray(array.shape, array.dtype, payload, packing.payload_offset)[...] = array
-
-    def fold(self, payloads: memoryview, stride: int, first_rank: int) -> None:
-        program, order = self.program, self.program.schedule.order
-        for chunk, first, count in program.schedule.folds:
-            ranks = [order[(first + hop) % len(order)] for hop in range(count)]
-            starts = [(rank - first_rank) % len(order) * stride for rank in ranks]
-            for region in map(Region._make, program.schedule.regions[chunk].tolist()):
-                like = self.inputs[region.tensor]
-                offset = program.packings[region.tensor].payload_offset
-                inputs = [np.ndarray(like.size, like.dtype, payloads, at + offset) for at in starts]
-                for rectangle in _rectangles(region.width, 0, region.length):
-                    value, *rest = (self._read(each, region, rectangle) for each in inputs)
-                    for hop, own in enumerate(rest, 1):
-                        value = program.reduce(region.tensor, value, own, hop == len(rest))
-                    self._keep(region, rectangle, value)
+    def segments(self) -> list[int]:
+        size, sides = self._schedule.segment_bytes, map(self._side, self._schedule.steps)
+        return [-(-side.chunk_bytes(chunk) // size) for side, chunk in sides]
 
     def apply(
-        self, stage: int, segment: int, received: memoryview | None, outgoing: memoryview | None
+        self, step: int, segment: int, received: list[memoryview], outgoing: memoryview | None
     ) -> int:
-        program = self.program
-        chunk, _, _, flags = program.schedule.stages[stage]
-        taken = filled = 0
-        for region, first, count in program.schedule.pieces(chunk, segment):
-            tensor = region.tensor
-            wide = program.is_wide(tensor)
-            arriving = np.float32 if wide and flags & WIDE_IN else self.inputs[tensor].dtype
-            for rectangle in _rectangles(region.width, first, count):
-                if received is None:
-                    value = self._read(self.inputs[tensor], region, rectangle)
-                else:
-                    value = np.ndarray(rectangle.shape, arriving, received, taken)
-                    taken += value.nbytes
-                    if flags & READ:
-                        own = self._read(self.inputs[tensor], region, rectangle)
-                        value = program.reduce(tensor, value, own, bool(flags & FINISH))
-                assert (value.dtype != self.inputs[tensor].dtype) == bool(wide and flags & WIDE_OUT)
-                if outgoing is not None:
-                    np.ndarray(value.shape, value.dtype, outgoing, filled)[...] = value
-                filled += value.nbytes
-                if flags & KEEP:
-                    self._keep(region, rectangle, value)
-        return filled
+        size = self._schedule.segment_bytes
+        bounds = segment * size, (segment + 1) * size
+        return self._apply(self._schedule.steps[step], bounds, received, outgoing)
 
-    def unpacked(self, stage: int, segment: int) -> memoryview | None:
-        schedule = self.program.schedule
-        chunk, source, _, _ = schedule.stages[stage]
-        (region, first, count), *more = schedule.pieces(chunk, segment)
-        row, column = divmod(first, region.width)
-        if more or column + count > region.width:
+    def contiguous(self, step: int, segment: int) -> memoryview | None:
+        current, size = self._schedule.steps[step], self._schedule.segment_bytes
+        side, chunk = self._side(current)
+        piece, *more = side.pieces(chunk, segment * size, (segment + 1) * size)
+        terms = [source.terms for source in current.sources]
+        if more or any(self._is_wide(piece.tensor, each) for each in (terms[0], sum(terms))):
             return None
-        arrays, start = self.inputs, region.input_offset + row * region.input_stride
-        if source != NOBODY:
-            arrays, start = self.outputs, region.output_offset + row * region.output_stride
-        return arrays[region.tensor].reshape(-1)[start + column :][:count].view(np.uint8).data
+        if [source.rank for source in current.sources] == [INPUT]:
+            views = self._input_views(current.chunk, piece)
+        else:
+            views = [] if current.place is None else self._output_views(current.place, piece)
+        if len(views) != 1 or not views[0].flags.c_contiguous:
+            return None
+        return views[0].reshape(-1).view(_BYTE).data
 
-    @staticmethod
-    def _read(memory: Array, region: Region, rectangle: _Rectangle) -> Array:
-        return rectangle.within(memory, region.input_offset, region.input_stride)
+    def pack(self, payload: memoryview) -> int:
+        if not self._schedule.sends_payload:
+            return 0
+        starts = self._layout.payload_starts
+        for chunk, start in enumerate(starts[:-1]):
+            step = Step(chunk, ((OWN,),))
+            self._apply(step, (0, sys.maxsize), [], payload[start:])
+        return starts[-1]
 
-    def _keep(self, region: Region, rectangle: _Rectangle, value: Array) -> None:
-        output = self.outputs[region.tensor]
-        rectangle.within(output, region.output_offset, region.output_stride)[...] = value
+    def fold(self, memory: memoryview, starts: list[int]) -> None:
+        for step in self._schedule.steps:
+            offset = self._layout.payload_starts[step.chunk % self._layout.inputs.chunks]
+            if self._layout.outputs.chunk_bytes(step.place or 0):
+                received = [memory[starts[rank] + offset :] for rank in step.senders]
+                self._apply(step, (0, sys.maxsize), received, None)
+
+    def _apply(
+        self,
+        step: Step,
+        bounds: tuple[int, int],
+        received: list[memoryview],
+        outgoing: memoryview | None,
+    ) -> int:
+        side, chunk = self._side(step)
+        arriving, leaving = list(map(_Message, received)), _Message(outgoing)
+        terms = sum(source.terms for source in step.sources)
+        for piece in side.pieces(chunk, *bounds):
+            messages = iter(arriving)
+            sums = [
+                [(self._read(step, source, piece, messages), source.terms) for source in each]
+                for each in step.sums
+            ]
+            add = partial(self._combine, piece.tensor)
+            value, _ = reduce(add, [reduce(add, each) for each in sums])
+            sent = leaving.next(self._dtype(piece.tensor, terms), piece.length)
+            if outgoing is not None:
+                sent.view(_BYTE)[...] = value.view(_BYTE)
+            if step.place is not None:
+                self._keep(step.place, piece, value)
+        return leaving.size
+
+    def _read(
+        self, step: Step, source: Source, piece: Piece, messages: Iterator[_Message]
+    ) -> Array:
+        if source.rank != INPUT:
+            return next(messages).next(self._dtype(piece.tensor, source.terms), piece.length)
+        views = [view.ravel() for view in self._input_views(step.chunk, piece)]
+        values = views[0] if len(views) == 1 else np.concatenate(views)
+        return values.view(self._layout.dtypes[piece.tensor])
+
+    def _combine(
+        self, tensor: int, a: tuple[Array, int], b: tuple[Array, int]
+    ) -> tuple[Array, int]:
+        """Each is a value, and the number of terms in it."""
+        op, terms, ranks = self._layout.op, a[1] + b[1], self._schedule.ranks
+        assert op is not None
+        divisor = ranks if op == Average and terms == ranks else 1
+        element = self._layout.kernels[tensor].element
+        # The host program may have asked NumPy to raise on overflow, which would strand the ring.
+        with np.errstate(all="ignore"):
+            return combine(op, element, a[0], b[0], divisor, self._is_wide(tensor, terms)), terms
+
+    def _keep(self, place: int, piece: Piece, value: Array) -> None:
+        if value.dtype != self._layout.dtypes[piece.tensor]:
+            with np.errstate(all="ignore"):
+                value = narrow(value, self._layout.kernels[piece.tensor].element)
+        for view in self._output_views(place, piece):
+            view[...] = value[: view.size].view(view.dtype).reshape(view.shape)
+            value = value[view.size :]
+
+    def _side(self, step: Step) -> tuple[Fusion, int]:
+        if step.place is None:
+            return self._layout.inputs, step.chunk
+        return self._layout.outputs, step.place
+
+    def _is_wide(self, tensor: int, terms: int) -> bool:
+        kernel = self._layout.kernels[tensor]
+        widens = self._layout.op is not None and kernel.element.is_half and kernel.room == 4
+        return widens and self._schedule.is_partial(terms)
+
+    def _dtype(self, tensor: int, terms: int) -> np.dtype[Any]:
+        return np.dtype(np.float32) if self._is_wide(tensor, terms) else self._layout.dtypes[tensor]
+
+    def _input_views(self, chunk: int, piece: Piece) -> list[Array]:
+        return self._views(self._inputs[piece.tensor], self._layout.inputs, chunk, piece)
+
+    def _output_views(self, place: int, piece: Piece) -> list[Array]:
+        return self._views(self._outputs[piece.tensor], self._layout.outputs, place, piece)
+
+    def _views(self, array: Array, side: Fusion, chunk: int, piece: Piece) -> list[Array]:
+        """The piece as part of a row, whole rows and part of a row, where it has those."""
+        tensor, first, count = piece
+        dtype = self._layout.dtypes[tensor]
+        raw = np.dtype((np.void, dtype.itemsize)) if dtype.names else dtype  # with its padding
+        rows = array.reshape(-1).view(_BYTE).view(raw).reshape(side.cuts[tensor][0], -1)
+        block, views = rows[:, side.columns(tensor, chunk)], []
+        while count:
+            row, column = divmod(first, block.shape[1])
+            whole = 0 if column else count // block.shape[1]
+            views.append(block[row : row + whole] if whole else block[row, column : column + count])
+            first, count = first + views[-1].size, count - views[-1].size
+        return views

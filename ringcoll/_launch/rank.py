@@ -5,7 +5,6 @@ group's signals by itself, and the wrapper only reports them.
 """
 
 import os
-import runpy
 import signal
 import subprocess
 import threading
@@ -17,12 +16,12 @@ from ringcoll._launch.frames import EXIT, MPICH_FILE, SHM_FILE, SIGNAL, START, e
 from ringcoll._launch.processes import FORWARDED, dying_with_parent, exit_status, place, this_host
 from ringcoll._launch.relay import PIPE_VARIABLE, relay
 from ringcoll._launch.runner import SIGNALLED_VARIABLE
+from ringcoll._runtime.cores import usable_cores
 
 
 def _prepare_environment() -> None:
     os.environ.update(place())
-    path = os.path.join(os.path.dirname(__file__), os.pardir, "_link", "cores.py")
-    share = runpy.run_path(path)["usable_cores"]() / int(os.environ["LOCAL_WORLD_SIZE"])
+    share = usable_cores() / int(os.environ["LOCAL_WORLD_SIZE"])
     os.environ.setdefault("OMP_NUM_THREADS", str(max(int(share), 1)))
     os.environ.setdefault("PYTHONUNBUFFERED", "1")
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 static void stream(char *to, const char *from, size_t bytes) { memcpy(to, from, bytes); }
+#define copy_backwards_in_vectors stream
 
 #define TARGET
 #define LOOPS portable_loops
@@ -11,6 +12,13 @@ static void stream(char *to, const char *from, size_t bytes) { memcpy(to, from, 
 
 const Loops *loops = &portable_loops;
 const uint8_t scalar_bytes[TYPE_COUNT] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
+
+void copy_bytes(char *to, const char *from, int64_t bytes, bool streaming) {
+    if (to == from || !bytes) return;
+    if (streaming) loops->stream(to, from, bytes);
+    else if (bytes >= 2048 && copies_slowly(to, (uintptr_t)from)) loops->copy_backwards(to, from, bytes);
+    else memcpy(to, from, bytes);
+}
 
 #ifdef __x86_64__
 #include <cpuid.h>

@@ -5,15 +5,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* _kernels/extension.py lists these in the same order. */
+/* _kernels/kernel.py lists these in the same order. */
 enum { BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, TYPE_COUNT };
-enum { COPY = -1, SUM, AVERAGE, MINIMUM, MAXIMUM, PRODUCT, OP_COUNT };
+enum { COPY = -1, SUM, AVERAGE, MINIMUM, MAXIMUM, PRODUCT, BIT_AND, BIT_OR, BIT_XOR, OP_COUNT };
 
 /* Which side of a half-precision loop is float32. */
 enum { PARTIAL_IS_WIDE = 1, RESULT_IS_WIDE = 2, FORM_COUNT = 4 };
-
-/* An output this large would only push the segments out of the cache. */
-enum { STREAM_FROM_BYTES = 16 << 20 };
 
 enum { DOT_LANES = 16 };
 
@@ -26,6 +23,7 @@ typedef void Dots(double sums[3][DOT_LANES], const void *a, const void *b, size_
 typedef struct {
     const char *name;
     Combine combine[TYPE_COUNT][OP_COUNT][FORM_COUNT];
+    void (*narrow)(void *result, const float *values, size_t n, int type);
     void (*to_doubles)(double *result, const void *values, size_t n, int type);
     void (*from_doubles)(void *result, const double *values, size_t n, int type);
     Blend *blend_doubles, *blend_floats, *blend_floats_to_floats;
@@ -33,10 +31,20 @@ typedef struct {
     Dots *dots_of_doubles, *dots_of_floats;
     /* A copy that bypasses the cache where the processor can. Follow with finish_streaming. */
     void (*stream)(char *to, const char *from, size_t bytes);
+    /* An ordinary copy that starts at the end. */
+    void (*copy_backwards)(char *to, const char *from, size_t bytes);
 } Loops;
 
 extern const Loops *loops;
 extern const uint8_t scalar_bytes[TYPE_COUNT];
 
 void choose_loops(bool portable);
+void copy_bytes(char *to, const char *from, int64_t bytes, bool streaming);
+/* Other cores can read streamed bytes only after this. */
 void finish_streaming(void);
+
+/* memcpy and the kernel use `rep movsb`, which some processors run several times slower when the
+ * target is just ahead of the source within a page. NumPy's arrays often lie so. */
+static inline bool copies_slowly(const char *to, uintptr_t from) {
+    return ((uintptr_t)to - from - 1) % 4096 < 63;
+}

@@ -88,6 +88,20 @@ TARGET static void stream(char *to, const char *from, size_t bytes) {
     memcpy(to + at, from + at, bytes - at);
 }
 
+/* Forwards, each load would seem to depend on the store just before it. */
+TARGET static void copy_backwards_in_vectors(char *to, const char *from, size_t bytes) {
+    size_t tail = ((uintptr_t)to + bytes) % 64 < bytes ? ((uintptr_t)to + bytes) % 64 : bytes;
+    bytes -= tail;
+    memcpy(to + bytes, from + bytes, tail);
+    for (; bytes >= 64; bytes -= 64) {
+        __m256i high = _mm256_loadu_si256((const __m256i *)(from + bytes - 32));
+        __m256i low = _mm256_loadu_si256((const __m256i *)(from + bytes - 64));
+        _mm256_store_si256((__m256i *)(to + bytes - 32), high);
+        _mm256_store_si256((__m256i *)(to + bytes - 64), low);
+    }
+    memcpy(to, from, bytes);
+}
+
 #define LOOPS avx2_loops
 #define LOOPS_NAME "avx2"
 #define HALF_PREFIX half_prefix

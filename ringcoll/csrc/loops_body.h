@@ -1,7 +1,7 @@
 /* The loops, compiled once for each instruction set. _kernels/arithmetic.py is their twin.
  *
  * The including file defines TARGET (function attributes), LOOPS (the table's name), LOOPS_NAME,
- * `stream`, and HALF_PREFIX, which may handle a leading part of a half-precision loop.
+ * the two copies, and HALF_PREFIX, which may handle a leading part of a half-precision loop.
  */
 #include "halves.h"
 #include "loops.h"
@@ -21,6 +21,10 @@
 #define DO_MAXIMUM(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
 /* 1u keeps small integers from being promoted to int, whose overflow is undefined. */
 #define DO_WRAPPED_PRODUCT(a, b) (1u * (a) * (b))
+#define DO_BIT_AND(a, b) ((a) & (b))
+#define DO_BIT_OR(a, b) ((a) | (b))
+#define DO_BIT_XOR(a, b) ((a) ^ (b))
+#define DO_UNEQUAL(a, b) (((a) != 0) != ((b) != 0))
 #define DO_ANY(a, b) (((a) | (b)) != 0)
 #define DO_ALL(a, b) (((a) != 0) & ((b) != 0))
 
@@ -44,6 +48,9 @@
     ORDERED(I##bits, int##bits##_t)                                                              \
     ORDERED(U##bits, uint##bits##_t)                                                             \
     PLAIN(U##bits, uint##bits##_t, SUM)                                                          \
+    PLAIN(U##bits, uint##bits##_t, BIT_AND)                                                      \
+    PLAIN(U##bits, uint##bits##_t, BIT_OR)                                                       \
+    PLAIN(U##bits, uint##bits##_t, BIT_XOR)                                                      \
     PLAIN(U##bits, uint##bits##_t, WRAPPED_PRODUCT)
 #define EVERY_OP(make, ...)                                                                      \
     make(__VA_ARGS__, SUM) make(__VA_ARGS__, AVERAGE) make(__VA_ARGS__, MINIMUM)                 \
@@ -60,6 +67,7 @@
 
 PLAIN(BOOL, uint8_t, ANY)
 PLAIN(BOOL, uint8_t, ALL)
+PLAIN(BOOL, uint8_t, UNEQUAL)
 INTEGERS(8)
 INTEGERS(16)
 INTEGERS(32)
@@ -68,6 +76,14 @@ EVERY_OP(HALF, F16, widen_f16, narrow_f16)
 EVERY_OP(HALF, BF16, widen_bf16, narrow_bf16)
 EVERY_OP(PLAIN, F32, float)
 EVERY_OP(PLAIN, F64, double)
+
+TARGET static void narrow(void *result, const float *values, size_t n, int type) {
+    if (type == F16) {
+        EACH(((uint16_t *)result)[i] = narrow_f16(values[i]));
+    } else {
+        EACH(((uint16_t *)result)[i] = narrow_bf16(values[i]));
+    }
+}
 
 TARGET static void to_doubles(double *result, const void *values, size_t n, int type) {
     switch (type) {
@@ -121,6 +137,9 @@ DOTS(dots_of_floats, float)
 #define INTEGER_ROW(sign, bits)                                                                  \
     [sign##bits] = {[SUM] = {U##bits##_SUM},                                                     \
                     [PRODUCT] = {U##bits##_WRAPPED_PRODUCT},                                     \
+                    [BIT_AND] = {U##bits##_BIT_AND},                                             \
+                    [BIT_OR] = {U##bits##_BIT_OR},                                               \
+                    [BIT_XOR] = {U##bits##_BIT_XOR},                                             \
                     [MINIMUM] = {sign##bits##_MINIMUM},                                          \
                     [MAXIMUM] = {sign##bits##_MAXIMUM}}
 #define PLAIN_CELL(type, op) [op] = {type##_##op},
@@ -130,8 +149,9 @@ DOTS(dots_of_floats, float)
 const Loops LOOPS = {
     .name = LOOPS_NAME,
     .combine = {
-        [BOOL] = {[SUM] = {BOOL_ANY}, [MAXIMUM] = {BOOL_ANY},
-                  [PRODUCT] = {BOOL_ALL}, [MINIMUM] = {BOOL_ALL}},
+        [BOOL] = {[SUM] = {BOOL_ANY}, [MAXIMUM] = {BOOL_ANY}, [BIT_OR] = {BOOL_ANY},
+                  [PRODUCT] = {BOOL_ALL}, [MINIMUM] = {BOOL_ALL}, [BIT_AND] = {BOOL_ALL},
+                  [BIT_XOR] = {BOOL_UNEQUAL}},
         INTEGER_ROW(I, 8), INTEGER_ROW(I, 16), INTEGER_ROW(I, 32), INTEGER_ROW(I, 64),
         INTEGER_ROW(U, 8), INTEGER_ROW(U, 16), INTEGER_ROW(U, 32), INTEGER_ROW(U, 64),
         [F16] = {EVERY_OP(HALF_CELL, F16)},
@@ -139,6 +159,7 @@ const Loops LOOPS = {
         [F32] = {EVERY_OP(PLAIN_CELL, F32)},
         [F64] = {EVERY_OP(PLAIN_CELL, F64)},
     },
+    .narrow = narrow,
     .to_doubles = to_doubles,
     .from_doubles = from_doubles,
     .blend_doubles = blend_doubles,
@@ -147,4 +168,5 @@ const Loops LOOPS = {
     .dots_of_doubles = dots_of_doubles,
     .dots_of_floats = dots_of_floats,
     .stream = stream,
+    .copy_backwards = copy_backwards_in_vectors,
 };

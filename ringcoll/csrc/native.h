@@ -3,6 +3,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <structmember.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #define PY_ARRAY_UNIQUE_SYMBOL ringcoll_numpy_api
@@ -13,35 +14,63 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "work.h"
-
-/* Below this, letting go of the GIL and getting it back would be a large part of the time. */
-enum { RELEASE_GIL_FROM_BYTES = 64 << 10 };
+#include "run.h"
 
 #define FASTCALL(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
+#define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))function, flags, NULL}
+
+/* A Plan of _kernels/work.py. The pointers are borrowed from `object`. */
+typedef struct {
+    PyObject *object;
+    const Schedule *schedule;
+    const Layout *layout;
+    Opening opening;
+} Plan;
 
 typedef struct {
     PyObject_HEAD
-    PyObject *tables; /* owns what the schedule points into */
-    Schedule schedule;
-} ProgramObject;
-
-typedef struct {
-    PyObject_HEAD
-    PyObject *owners; /* the program and the tensors */
+    PyObject *plan, *arrays;
+    Opening opening;
     Work work;
 } WorkObject;
 
-extern PyType_Spec program_spec, work_spec, replayer_spec;
-extern PyTypeObject *program_type, *work_type;
+extern PyType_Spec schedule_spec, layout_spec, work_spec, shared_memory_spec, mapping_spec, dispatcher_spec;
+extern PyTypeObject *schedule_type, *layout_type, *work_type, *mapping_type;
 
-/* A Work whose pointers the caller fills in. */
-WorkObject *new_work(ProgramObject *program, PyObject *inputs, PyObject *outputs);
+bool read_plan(PyObject *object, Plan *plan);
+/* A Work whose pointers the caller fills in. It takes over the reference to `arrays`. */
+WorkObject *new_work(const Plan *plan, uint64_t name, PyObject *arrays);
+/* `memory` is a SharedMemory. GAVE_UP comes with an exception. */
+Verdict run_in_shared_memory(PyObject *memory, const Opening *opening, const Work *work);
 
+PyObject *bind_work(PyObject *module, PyObject *const *args, Py_ssize_t given);
+PyObject *share_bytes(PyObject *module, PyObject *args);
+PyObject *admit_torch(PyObject *module, PyObject *args);
 PyObject *adasum_dots(PyObject *module, PyObject *args);
 PyObject *adasum_root(PyObject *module, PyObject *args);
 
+/* FNV-1a. _extension.py has the twin. */
+static inline uint64_t hash_bytes(const char *bytes, Py_ssize_t size) {
+    uint64_t hash = 0xCBF29CE484222325u;
+    for (Py_ssize_t i = 0; i < size; i++) hash = (hash ^ (uint8_t)bytes[i]) * 0x100000001B3u;
+    return hash;
+}
+
 static inline void *array_data(PyObject *array) { return PyArray_DATA((PyArrayObject *)array); }
+
+/* Null for None. The caller's reference keeps the memory in place. */
+static inline char *memory_of(PyObject *memory, int64_t *bytes) {
+    Py_buffer view;
+    if (memory == Py_None || PyObject_GetBuffer(memory, &view, PyBUF_SIMPLE) < 0) return NULL;
+    PyBuffer_Release(&view);
+    if (bytes) *bytes = view.len;
+    return view.buf;
+}
+
+static inline int64_t integer_at(PyObject *tuple, Py_ssize_t index) {
+    PyObject *item = PyTuple_GetItem(tuple, index);
+    return item ? PyLong_AsLongLong(item) : -1;
+}
 
 static inline void free_object(void *object) {
     PyTypeObject *type = Py_TYPE((PyObject *)object);

@@ -5,213 +5,221 @@
 /* A value that goes to two places is made a block at a time, and copied on from the L1 cache. */
 enum { BLOCK_BYTES = 8192 };
 
-static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+/* An output this large would only push the segments out of the cache. */
+enum { STREAM_FROM_BYTES = 16 << 20 };
 
-static inline const Region *chunk_regions(const Schedule *schedule, int64_t chunk) {
-    return schedule->regions + chunk * schedule->tensor_count;
+static inline Side side_of(const Step *step) { return step->place == NOWHERE ? INPUT : OUTPUT; }
+
+static inline int64_t chunk_of(const Step *step, Side side) {
+    return side == INPUT ? step->chunk : step->place;
 }
 
-int64_t count_output_bytes(const Schedule *schedule) {
-    int64_t bytes = 0;
-    for (const Stage *stage = schedule->stages; stage < schedule->stages + schedule->stage_count;
-         stage++)
-        for (int64_t i = 0; i < schedule->tensor_count && stage->flags & KEEP; i++) {
-            const Region *region = chunk_regions(schedule, stage->chunk) + i;
-            bytes += region->length * schedule->packings[region->tensor].itemsize;
+int64_t segments_of(const Work *work, const Step *step) {
+    int64_t bytes = chunk_bytes(work->layout, side_of(step), chunk_of(step, side_of(step)));
+    int64_t size = work->schedule->segment_bytes;
+    return bytes <= size ? bytes > 0 : (bytes + size - 1) / size;
+}
+
+bool work_streams(const Work *work) { return work->layout->sides[OUTPUT].bytes >= STREAM_FROM_BYTES; }
+
+/* A place in a chunk of one array, and how many elements follow it in that row. */
+typedef struct {
+    char *at;
+    int64_t left, width, gap_bytes;
+} Cursor;
+
+static const Cursor UNUSED = {NULL, INT64_MAX};
+
+static inline Cursor cursor_at(const Work *work, const Pieces *piece, Side side, int64_t chunk) {
+    const Layout *layout = work->layout;
+    const Tensor *tensor = layout->tensors + piece->tensor;
+    const int64_t *starts = tensor->cuts[side].starts;
+    chunk = chunk_on(layout, side, chunk);
+    int64_t width = starts[chunk + 1] - starts[chunk], stride = starts[layout->sides[side].chunks];
+    int64_t row = piece->first < width ? 0 : piece->first / width, column = piece->first - row * width;
+    char *array = work->arrays[side][piece->tensor];
+    return (Cursor){array + (row * stride + starts[chunk] + column) * tensor->itemsize, width - column,
+                    width, (stride - width) * tensor->itemsize};
+}
+
+/* Only before another run, so that the cursor never leaves the array. */
+static inline void advance(Cursor *cursor, int64_t count, int64_t itemsize) {
+    if (!cursor->at) return;
+    cursor->at += count * itemsize;
+    if (cursor->left -= count) return;
+    cursor->at += cursor->gap_bytes;
+    cursor->left = cursor->width;
+}
+
+/* Half-precision values are wide while they are partial results. */
+typedef struct {
+    const char *data;
+    bool wide;
+} Value;
+
+/* Elements that are contiguous in the input, the output and every message. */
+typedef struct {
+    const Work *work;
+    const Step *step;
+    const Tensor *tensor;
+    const char *const *received;
+    char *input, *output, *outgoing;
+    int64_t count;
+    int64_t offsets[2]; /* within a message of plain values, and within one of partial results */
+} Run;
+
+static inline bool widens(const Run *run) { return run->tensor->room != run->tensor->itemsize; }
+
+static inline Value source_value(const Run *run, int index) {
+    const Source *source = run->step->sources + index;
+    if (source->rank == OWN_INPUT) return (Value){run->input};
+    return (Value){run->received[index] + run->offsets[source->is_partial],
+                   source->is_partial && widens(run)};
+}
+
+static inline Value combine(const Run *run, Value a, Value b, char *result, bool wide, bool complete) {
+    const Work *work = run->work;
+    int type = run->tensor->type, op = work->layout->op, ranks = work->schedule->ranks;
+    size_t n = (size_t)(run->count * run->tensor->itemsize) >> __builtin_ctz(scalar_bytes[type]);
+    if (op == AVERAGE && !complete) op = SUM;
+    if (a.wide && b.wide) {
+        _Alignas(64) float block[BLOCK_BYTES / sizeof(float)];
+        loops->combine[F32][op][0](wide ? result : (char *)block, a.data, b.data, n, ranks);
+        if (!wide) loops->narrow(result, block, n, type);
+    } else {
+        /* Only sums and products are ever wide, and their operands commute. */
+        int form = (a.wide || b.wide ? PARTIAL_IS_WIDE : 0) | (wide ? RESULT_IS_WIDE : 0);
+        loops->combine[type][op][form](result, b.wide ? b.data : a.data, b.wide ? a.data : b.data, n, ranks);
+    }
+    return (Value){result, wide};
+}
+
+static inline Value reduce(const Run *run, char *result, bool wide) {
+    _Alignas(64) char blocks[2][BLOCK_BYTES];
+    const Step *step = run->step;
+    Value levels[2] = {{0}, {0}}; /* the current sum, and the total of the sums before it */
+    int combines_left = step->source_count - 1;
+    for (int index = 0; index < step->source_count; index++) {
+        Value value = source_value(run, index);
+        for (int level = 0; level <= step->sources[index].ends_sum; level++) {
+            /* The first sum becomes the total, so it is made in the total's block. */
+            char *block = blocks[level || !levels[1].data];
+            if (levels[level].data)
+                value = --combines_left ? combine(run, levels[level], value, block, widens(run), false)
+                                        : combine(run, levels[level], value, result, wide, step->is_complete);
+            levels[0].data = NULL;
+            levels[level] = value;
         }
-    return bytes;
+    }
+    return levels[1];
 }
 
-static inline void combine(const Schedule *schedule, int64_t tensor, int64_t flags, char *result,
-                           const char *partial, const char *own, int64_t bytes) {
-    const Packing *packing = schedule->packings + tensor;
-    int64_t type = schedule->types[tensor];
-    int op = schedule->op == AVERAGE && !(flags & FINISH) ? SUM : schedule->op;
-    int form = packing->fused_itemsize == packing->itemsize
-                   ? 0
-                   : (flags & WIDE_IN ? PARTIAL_IS_WIDE : 0) | (flags & WIDE_OUT ? RESULT_IS_WIDE : 0);
-    size_t scalars = (size_t)bytes >> __builtin_ctz(scalar_bytes[type]);
-    loops->combine[type][op][form](result, partial, own, scalars, (int)schedule->rank_count);
+static inline void do_block(const Run *run, bool streaming) {
+    _Alignas(64) char block[BLOCK_BYTES];
+    const Tensor *tensor = run->tensor;
+    char *outgoing = run->outgoing ? run->outgoing + run->offsets[run->step->is_partial] : NULL;
+    bool wide = outgoing && run->step->is_partial && widens(run);
+    Value value = reduce(run, outgoing ? outgoing : streaming ? block : run->output, wide);
+    if (outgoing) copy_bytes(outgoing, value.data, run->count * (wide ? tensor->room : tensor->itemsize), false);
+    if (!run->output) return;
+    if (value.wide) loops->narrow(run->output, (const float *)value.data, run->count, tensor->type);
+    else copy_bytes(run->output, value.data, run->count * tensor->itemsize, streaming);
 }
 
-bool work_streams(const Work *work) {
-    return work->schedule->output_bytes >= STREAM_FROM_BYTES;
+/* It leaves the offsets after the run. */
+static inline void do_run(Run *run, int64_t count, bool streaming) {
+    const Step *step = run->step;
+    int64_t itemsize = run->tensor->itemsize, room = run->tensor->room, most = count, next = count;
+    bool two_places = run->output && (run->outgoing || (streaming && step->source_count > 1));
+    bool has_partials = step->source_count > 2 || (step->source_count > 1 && step->sources[1].is_partial);
+    if (two_places || has_partials) {
+        most = BLOCK_BYTES >> __builtin_ctzll(room);
+        /* Later blocks start on one of the output's cache lines. */
+        next = most - (((uintptr_t)run->output % 64) >> __builtin_ctzll(itemsize));
+    }
+    for (; count; count -= run->count, next = most) {
+        run->count = smaller(next, count);
+        do_block(run, streaming);
+        if (run->input) run->input += run->count * itemsize;
+        if (run->output) run->output += run->count * itemsize;
+        run->offsets[false] += run->count * itemsize;
+        run->offsets[true] += run->count * room;
+    }
 }
 
-void copy_bytes(char *to, const char *from, int64_t bytes, bool streaming) {
-    if (to == from || !bytes) return;
-    if (streaming) loops->stream(to, from, bytes);
-    else memcpy(to, from, bytes);
+static int64_t apply(const Work *work, const Step *step, int64_t low, int64_t high,
+                     const char *const *received, char *outgoing, bool large) {
+    Side side = side_of(step);
+    Run run = {work, step, .received = received, .outgoing = outgoing};
+    for (Pieces piece = pieces_of(work->layout, side, chunk_of(step, side), low, high); next_piece(&piece);) {
+        const Tensor *tensor = run.tensor = work->layout->tensors + piece.tensor;
+        run.offsets[false] = aligned(run.offsets[false], tensor->itemsize);
+        run.offsets[true] = aligned(run.offsets[true], tensor->room);
+        Cursor in = step->reads_input ? cursor_at(work, &piece, INPUT, step->chunk) : UNUSED;
+        Cursor out = side == OUTPUT ? cursor_at(work, &piece, OUTPUT, step->place) : UNUSED;
+        /* Reducing in place has just read these lines. */
+        bool cached = work->layout->op != COPY &&
+                      work->arrays[INPUT][piece.tensor] == work->arrays[OUTPUT][piece.tensor];
+        for (int64_t left = piece.length;;) {
+            int64_t count = smaller(left, smaller(in.left, out.left));
+            run.input = in.at, run.output = out.at;
+            /* Short runs are mostly part lines. */
+            do_run(&run, count, large && !cached && count * tensor->itemsize >= 1024);
+            if (!(left -= count)) break;
+            advance(&in, count, tensor->itemsize);
+            advance(&out, count, tensor->itemsize);
+        }
+    }
+    if (large) finish_streaming();
+    return run.offsets[step->is_partial];
+}
+
+int64_t work_apply(const Work *work, const Step *step, int64_t segment, const char *const *received,
+                   char *outgoing) {
+    int64_t size = work->schedule->segment_bytes;
+    bool is_copy = step->reads_input && step->source_count == 1;
+    bool sent_from_output = step->target_count && !outgoing && !is_copy;
+    bool large = step->place != NOWHERE && work_streams(work) && !sent_from_output;
+    return apply(work, step, segment * size, (segment + 1) * size, received, outgoing, large);
+}
+
+char *work_contiguous(const Work *work, const Step *step, int64_t segment, Side side, int64_t *bytes) {
+    int64_t size = work->schedule->segment_bytes, chunk = chunk_of(step, side);
+    Pieces piece = pieces_of(work->layout, side, chunk, segment * size, (segment + 1) * size);
+    if (!next_piece(&piece)) return NULL;
+    const Tensor *tensor = work->layout->tensors + piece.tensor;
+    bool has_partials = step->is_partial || step->sources[0].is_partial;
+    if (has_partials && tensor->room != tensor->itemsize) return NULL;
+    Cursor cursor = cursor_at(work, &piece, side, chunk);
+    *bytes = piece.length * tensor->itemsize;
+    return cursor.left >= piece.length && !next_piece(&piece) ? cursor.at : NULL;
 }
 
 void work_pack(const Work *work, char *payload, bool streaming) {
-    for (int64_t i = 0; i < work->schedule->tensor_count; i++) {
-        const Packing *packing = work->schedule->packings + i;
-        copy_bytes(payload + packing->payload_offset, work->inputs[i], packing->input_bytes,
-                   streaming);
+    const Layout *layout = work->layout;
+    for (int64_t chunk = 0; chunk < layout->sides[INPUT].chunks; chunk++) {
+        int64_t offset = layout->payload_starts[chunk];
+        for (Pieces piece = pieces_of(layout, INPUT, chunk, 0, INT64_MAX); next_piece(&piece);) {
+            int64_t itemsize = layout->tensors[piece.tensor].itemsize;
+            Cursor in = cursor_at(work, &piece, INPUT, chunk);
+            offset = aligned(offset, itemsize);
+            for (int64_t row = 0; row * in.width < piece.length; row++, offset += in.width * itemsize)
+                copy_bytes(payload + offset, in.at + row * (in.width * itemsize + in.gap_bytes),
+                           in.width * itemsize, streaming);
+        }
     }
     if (streaming) finish_streaming();
 }
 
-typedef struct {
-    const char *first;
-    int64_t stride, first_rank;
-} Payloads;
-
-static inline const char *payload_at(const Schedule *schedule, Payloads payloads, int64_t position) {
-    int64_t ranks = schedule->rank_count;
-    int64_t index = schedule->order[position < ranks ? position : position - ranks];
-    index -= payloads.first_rank;
-    return payloads.first + (index < 0 ? index + ranks : index) * payloads.stride;
-}
-
-static void fold_run(const Schedule *schedule, const Fold *fold, int64_t tensor, Payloads payloads,
-                     char *output, int64_t bytes) {
-    _Alignas(64) char partial[2 * BLOCK_BYTES];
-    const char *start = payload_at(schedule, payloads, fold->first);
-    if (fold->ranks == 1) {
-        memcpy(output, start, bytes);
-        return;
-    }
-    for (int64_t at = 0; at < bytes; at += BLOCK_BYTES)
-        for (int64_t hop = 1; hop < fold->ranks; hop++) {
-            bool last = hop == fold->ranks - 1;
-            combine(schedule, tensor, (hop > 1 ? WIDE_IN : 0) | (last ? FINISH : WIDE_OUT),
-                    last ? output + at : partial, hop > 1 ? partial : start + at,
-                    payload_at(schedule, payloads, fold->first + hop) + at,
-                    smaller(BLOCK_BYTES, bytes - at));
-        }
-}
-
-void work_fold(const Work *work, const char *payloads, int64_t stride, int64_t first_rank) {
+void work_fold(const Work *work, const char *const *payloads) {
     const Schedule *schedule = work->schedule;
-    for (const Fold *fold = schedule->folds; fold < schedule->folds + schedule->fold_count; fold++)
-        for (int64_t i = 0; i < schedule->tensor_count; i++) {
-            const Region *region = chunk_regions(schedule, fold->chunk) + i;
-            const Packing *packing = schedule->packings + region->tensor;
-            int64_t size = packing->itemsize;
-            for (int64_t row = 0; row * region->width < region->length; row++) {
-                int64_t from = (region->input_offset + row * region->input_stride) * size;
-                int64_t to = (region->output_offset + row * region->output_stride) * size;
-                fold_run(schedule, fold, region->tensor,
-                         (Payloads){payloads + packing->payload_offset + from, stride, first_rank},
-                         work->outputs[region->tensor] + to, region->width * size);
-            }
-        }
-}
-
-/* Steps through the contiguous runs of elements that a segment covers. */
-typedef struct {
-    const Work *work;
-    const Region *region, *end;
-    int64_t high, left, row, column;
-    /* The current run. */
-    int64_t tensor, bytes;
-    char *input, *output;
-} Runs;
-
-static void enter_region(Runs *runs, int64_t low) {
-    const Region *region = runs->region;
-    int shift = __builtin_ctzll(runs->work->schedule->packings[region->tensor].fused_itemsize);
-    int64_t start = region->end - (region->length << shift);
-    int64_t first = low > start ? (low - start) >> shift : 0;
-    runs->left = ((smaller(runs->high, region->end) - start) >> shift) - first;
-    runs->row = first ? first / region->width : 0;
-    runs->column = first - runs->row * region->width;
-}
-
-static Runs runs_of(const Work *work, const Stage *stage, int64_t segment) {
-    const Schedule *schedule = work->schedule;
-    const Region *region = chunk_regions(schedule, stage->chunk);
-    int64_t low = segment * schedule->segment_bytes;
-    Runs runs = {work, .end = region + schedule->tensor_count, .high = low + schedule->segment_bytes};
-    for (const Region *beyond = runs.end; region < beyond;) {
-        const Region *middle = region + (beyond - region) / 2;
-        if (middle->end <= low) region = middle + 1;
-        else beyond = middle;
+    const char *received[schedule->ranks];
+    for (const Step *step = schedule->steps; step < schedule->steps + schedule->step_count; step++) {
+        if (!chunk_bytes(work->layout, OUTPUT, step->place)) continue;
+        int64_t start = work->layout->payload_starts[chunk_on(work->layout, INPUT, step->chunk)];
+        for (int index = 0; index < step->source_count; index++)
+            if (step->sources[index].rank != OWN_INPUT)
+                received[index] = payloads[step->sources[index].rank] + start;
+        apply(work, step, 0, INT64_MAX, received, NULL, false);
     }
-    runs.region = region;
-    enter_region(&runs, low);
-    return runs;
-}
-
-static inline bool next_run(Runs *runs) {
-    while (!runs->left) {
-        if (runs->region->end >= runs->high || runs->region + 1 == runs->end) return false;
-        runs->region++;
-        enter_region(runs, 0);
-    }
-    const Region *region = runs->region;
-    int64_t tensor = region->tensor, size = runs->work->schedule->packings[tensor].itemsize;
-    int64_t count = smaller(runs->left, region->width - runs->column);
-    /* Through integers, because the side that a stage does not use may lie outside its array. */
-    runs->input = (char *)((uintptr_t)runs->work->inputs[tensor] +
-                           (region->input_offset + runs->row * region->input_stride + runs->column) * size);
-    runs->output = (char *)((uintptr_t)runs->work->outputs[tensor] +
-                            (region->output_offset + runs->row * region->output_stride + runs->column) * size);
-    runs->tensor = tensor;
-    runs->bytes = count * size;
-    runs->left -= count;
-    runs->row++;
-    runs->column = 0;
-    return true;
-}
-
-/* A run that is kept, and so is narrow. `input`, `received` and `outgoing` may each be null. */
-static void keep_run(const Schedule *schedule, const Runs *run, int64_t flags, const char *input,
-                     const char *received, int64_t widening, char *outgoing, bool streaming) {
-    _Alignas(64) char scratch[BLOCK_BYTES];
-    bool direct = !outgoing && !streaming;
-    /* Later blocks start on one of the output's cache lines. */
-    int64_t size = direct ? run->bytes : BLOCK_BYTES - (int64_t)((uintptr_t)run->output % 64);
-    for (int64_t at = 0; at < run->bytes; at += size, size = BLOCK_BYTES) {
-        size = smaller(size, run->bytes - at);
-        const char *value = received ? received + at * widening : input + at;
-        if (received && input) {
-            char *result = direct ? run->output : outgoing ? outgoing + at : scratch;
-            combine(schedule, run->tensor, flags, result, value, input + at, size);
-            value = result;
-        } else if (outgoing) {
-            memcpy(outgoing + at, value, size);
-        }
-        copy_bytes(run->output + at, value, size, streaming);
-    }
-}
-
-int64_t work_apply(const Work *work, const Stage *stage, int64_t segment, const char *received,
-                   char *outgoing) {
-    const Schedule *schedule = work->schedule;
-    int64_t flags = stage->flags, taken = 0, filled = 0;
-    bool sent_from_output = received && !outgoing && stage->target != NOBODY;
-    bool large = flags & KEEP && work_streams(work) && !sent_from_output;
-    for (Runs run = runs_of(work, stage, segment); next_run(&run);) {
-        const Packing *packing = schedule->packings + run.tensor;
-        int64_t widening = packing->fused_itemsize == packing->itemsize ? 1 : 2;
-        int64_t widening_in = flags & WIDE_IN ? widening : 1;
-        const char *from = received ? received + taken : NULL;
-        char *to = outgoing ? outgoing + filled : NULL;
-        if (flags & KEEP) {
-            /* Reducing in place has just read these lines. Short runs are mostly part lines. */
-            bool cached = schedule->op != COPY && work->inputs[run.tensor] == work->outputs[run.tensor];
-            bool streaming = large && run.bytes >= 1024 && !cached;
-            keep_run(schedule, &run, flags, flags & READ ? run.input : NULL, from, widening_in, to,
-                     streaming);
-        } else if (from) {
-            combine(schedule, run.tensor, flags, to, from, run.input, run.bytes);
-        } else if (to) {
-            memcpy(to, run.input, run.bytes);
-        }
-        taken += run.bytes * widening_in;
-        filled += run.bytes * (flags & WIDE_OUT ? widening : 1);
-    }
-    if (large) finish_streaming();
-    return filled;
-}
-
-char *work_unpacked(const Work *work, const Stage *stage, int64_t segment, int64_t *bytes) {
-    Runs run = runs_of(work, stage, segment);
-    next_run(&run);
-    char *start = stage->source == NOBODY ? run.input : run.output;
-    *bytes = run.bytes;
-    return next_run(&run) ? NULL : start;
 }

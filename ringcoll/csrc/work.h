@@ -1,55 +1,59 @@
-/* Carries out a schedule's stages and folds on raw memory. It knows nothing of Python.
+/* Does a step's arithmetic on one segment. It knows nothing of Python.
  *
- * The tables are those of _schedule.py, and _kernels/numpy_work.py is the twin of work.c.
+ * The records are those of _algorithms/steps.py, and _kernels/numpy_work.py is the twin of work.c.
  */
 #pragma once
 
+#include "layout.h"
 #include "loops.h"
 
-enum { NOBODY = -1 };
-enum { READ = 1, KEEP = 2, FINISH = 4, WIDE_IN = 8, WIDE_OUT = 16 };
+enum { OWN_INPUT = -1, NOWHERE = -1 };
 
 typedef struct {
-    int64_t chunk, source, target, flags;
-} Stage;
+    int rank;
+    int is_partial, ends_sum;
+} Source;
 
 typedef struct {
-    int64_t chunk, first, ranks;
-} Fold;
+    int chunk, place;
+    int is_partial, is_complete, reads_input;
+    int source_count, target_count;
+    const Source *sources;
+    const int *targets;
+} Step;
 
 typedef struct {
-    int64_t tensor, end, length, width, input_offset, input_stride, output_offset, output_stride;
-} Region;
+    int step, segment;
+} Move;
 
 typedef struct {
-    int64_t itemsize, fused_itemsize, payload_offset, input_bytes;
-} Packing;
-
-typedef struct {
-    const Packing *packings;
-    const int64_t *types;
-    const Region *regions;
-    const int64_t *segments;
-    const Stage *stages;
-    const Fold *folds;
-    const int64_t *order;
-    int64_t tensor_count, chunk_count, stage_count, fold_count, rank_count;
-    int64_t segment_bytes, payload_bytes, window, output_bytes;
-    int op;
+    const Step *steps;
+    const Move *walk;
+    int step_count, move_count, window, ranks;
+    int folds, sends_payload;
+    int64_t segment_bytes;
 } Schedule;
 
+/* A schedule over a layout, and one call's arrays. */
 typedef struct {
     const Schedule *schedule;
-    char **inputs, **outputs;
+    const Layout *layout;
+    char **arrays[SIDES];
 } Work;
 
-int64_t count_output_bytes(const Schedule *schedule);
+int64_t segments_of(const Work *work, const Step *step);
+
+/* `received` has a message for each of the step's sources, and ignores the place of the input.
+ * `outgoing` may be null. Returns the size of the message that the step sends. */
+int64_t work_apply(const Work *work, const Step *step, int64_t segment, const char *const *received,
+                   char *outgoing);
+
+/* The step's segment of the input or the output, if it lies there in one piece; else null. */
+char *work_contiguous(const Work *work, const Step *step, int64_t segment, Side side, int64_t *bytes);
+
 /* Whether the outputs are large, and so are written past the cache. */
 bool work_streams(const Work *work);
-/* Streamed bytes bypass the cache. Others can read them only after `finish_streaming`. */
-void copy_bytes(char *to, const char *from, int64_t bytes, bool streaming);
+
+/* The two halves of a fold. `payloads` has each rank's. */
 void work_pack(const Work *work, char *payload, bool streaming);
-void work_fold(const Work *work, const char *payloads, int64_t stride, int64_t first_rank);
-int64_t work_apply(const Work *work, const Stage *stage, int64_t segment, const char *received,
-                   char *outgoing);
-char *work_unpacked(const Work *work, const Stage *stage, int64_t segment, int64_t *bytes);
+void work_fold(const Work *work, const char *const *payloads);

@@ -11,7 +11,7 @@ from typing import Any
 from ringcoll._cli.run import split_flags
 from ringcoll._launch import Launch, launch
 from ringcoll._launch.hosts import given_hosts
-from ringcoll._link.library import load_mpi
+from ringcoll._runtime.mpi import load_mpi
 from ringcoll.horovod._pickling import dumps
 from ringcoll.horovod._unsupported import message
 

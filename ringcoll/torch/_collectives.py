@@ -58,7 +58,7 @@ def _checking(comm: rc.Ring, collective: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError, RuntimeError) as error:
-        raise comm._engine.refuse(error, collective) from None
+        raise comm._communicator.refuse(error, collective) from None
 
 
 def allreduce(xs: Tensors, reduction: Reduction, *, comm: rc.Ring) -> None:

@@ -9,8 +9,8 @@ import torch.distributed as dist
 from torch.autograd.graph import increment_version
 
 import ringcoll as rc
-from ringcoll._collectives.tensors import read_input
-from ringcoll._elements import Array
+from ringcoll._arrays.elements import Array
+from ringcoll._arrays.operands import read_input
 from ringcoll._ring import ring_of_members
 from ringcoll.torch import _collectives as collectives
 from ringcoll.torch import _overloads as short
@@ -67,7 +67,7 @@ class Group(dist.ProcessGroup):
         super().__init__(rc.rank(ring), rc.size(ring))
         self.ring = ring
         self._store = store
-        self._timeout = ring._engine.settings.timeout
+        self._timeout = ring._communicator.settings.timeout
         self._name = self._description = ""
 
     def _run(
@@ -87,11 +87,11 @@ class Group(dist.ProcessGroup):
         def task() -> list[Any]:
             try:
                 if timed:
-                    ring._engine.set_timeout(timeout.total_seconds())
+                    ring._communicator.set_timeout(timeout.total_seconds())
                 collective(*plain, comm=ring)
             finally:
                 if timed:
-                    ring._engine.set_timeout(self._timeout)
+                    ring._communicator.set_timeout(self._timeout)
                 if end_event:
                     end_event()
             return outputs
@@ -229,8 +229,8 @@ class Group(dist.ProcessGroup):
         flat = x.resolve_conj().resolve_neg().contiguous().as_strided([x.numel()], [1])
         data = flat.view(torch.uint8)
         end_event = begin_event("send", tensors) if is_profiling() else None
-        post = self.ring._engine.post
-        delivery = post.send(read_input(data).array, _contents(x), dstRank, tag, end_event)
+        messages = self.ring._communicator.messages
+        delivery = messages.send(read_input(data).array, _contents(x), dstRank, tag, end_event)
         return MessageWork(list(tensors), delivery, self._timeout)
 
     def recv(self, tensors: Tensors, srcRank: int | None, tag: int = 0) -> Work:
@@ -241,7 +241,9 @@ class Group(dist.ProcessGroup):
                 collectives.write(x, torch.from_numpy(data).view(x.dtype).view(x.shape))
 
         end_event = begin_event("recv", tensors) if is_profiling() else None
-        delivery = self.ring._engine.post.receive(_contents(x), srcRank, tag, store, end_event)
+        delivery = self.ring._communicator.messages.receive(
+            _contents(x), srcRank, tag, store, end_event
+        )
         return MessageWork(list(tensors), delivery, self._timeout)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
@@ -249,10 +251,10 @@ class Group(dist.ProcessGroup):
 
     def subgroup(self, members: list[int], timeout: float | None, store: Any) -> "Group":
         """Only the members call this."""
-        engine = self.ring._engine
+        communicator = self.ring._communicator
         # MPI's own call would wait without a word.
-        engine.post.meet(members, "new_group", timeout)
-        return Group(ring_of_members(engine.communicator(), members, timeout=timeout), store)
+        communicator.messages.greet(members, "new_group", timeout)
+        return Group(ring_of_members(communicator.mpi_comm(), members, timeout=timeout), store)
 
     def split_group(
         self,
@@ -274,7 +276,7 @@ class Group(dist.ProcessGroup):
         return group
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self.ring._engine.set_timeout(timeout.total_seconds())
+        self.ring._communicator.set_timeout(timeout.total_seconds())
         self._timeout = timeout.total_seconds()
 
     def shutdown(self) -> None:

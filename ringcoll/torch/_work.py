@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from ringcoll._errors import RingError, RingTimeoutError
-from ringcoll._link.post import Delivery
+from ringcoll._transport.messages import Delivery
 from ringcoll.torch._futures import QueuedFuture
 from ringcoll.torch._tracing import uncompiled
 

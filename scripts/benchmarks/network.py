@@ -1,4 +1,4 @@
-"""Allreduce across pretend hosts, beside MPI's own and the ring's bound. See ../pretend_hosts.py"""
+"""Allreduce across pretend hosts, beside MPI's own and the ring's bound."""
 
 import argparse
 import time

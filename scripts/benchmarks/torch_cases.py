@@ -55,7 +55,7 @@ for name in ("all_reduce", "reduce_scatter_tensor", "all_gather_into_tensor"):
 collective("all_reduce", 64 << 20, torch.bfloat16)
 
 if importlib.util.find_spec("transformers"):
-    sys.path.insert(0, str(Path(__file__).parents[1]))
+    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
     import finetune_fsdp as finetune
 
     training(

@@ -6,7 +6,7 @@ import sys
 import pytest
 from launching import RINGCOLL, output_of, run
 
-from ringcoll._link.cores import quota_cores, usable_cores
+from ringcoll._runtime.cores import quota_cores, usable_cores
 
 
 def ringcoll_run(*arguments, **variables):

@@ -7,16 +7,16 @@ import reference
 
 import ringcoll as rc
 
-ORDER = (0, 2, 1, 3)
+HOSTS = [[0, 2], [1, 3]]
 rank, counter = rc.rank(), Path("/sys/class/net/eth0/statistics/tx_bytes")
 
 for count in (12, 2_000_000):
     inputs = [reference.random_array(each, count, "f") for each in range(4)]
     x = inputs[rank]
     chunk = rc.reduce_scatter(x)
-    reference.assert_same_bits(chunk, reference.reduce_scatter(inputs, rank, order=ORDER))
+    reference.assert_same_bits(chunk, reference.reduce_scatter(inputs, rank, hosts=HOSTS))
     total = rc.allreduce(x)
-    reference.assert_same_bits(total, reference.allreduce(inputs, order=ORDER))
+    reference.assert_same_bits(total, reference.allreduce(inputs, hosts=HOSTS))
     assert np.array_equal(rc.all_gather(chunk), total)
 
 readings = []

@@ -17,6 +17,24 @@ SETTINGS = {
     "numpy": {"kernels": "numpy", "link": "mpi"},
     "numpy-tiny-segments": {"kernels": "numpy", "segment_bytes": 100},
 }
+FORCED = {
+    f"{link}-{algorithm}": {"algorithm": algorithm, "segment_bytes": 256} | settings
+    for algorithm in ("ring", "direct")
+    for link, settings in (
+        ("copies", {"single_copy": "never"}),
+        ("mpi", {"link": "mpi"}),
+        ("single-copy", {"single_copy": "always"}),
+    )
+}
+
+
+def made_or_skipped(settings):
+    try:
+        return rc.Ring(**settings)
+    except rc.RingError as error:
+        if "RINGCOLL_SINGLE_COPY" not in str(error):
+            raise
+        pytest.skip(str(error))
 
 
 def pytest_collection_modifyitems(items):
@@ -29,6 +47,13 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", params=SETTINGS)
 def ring(request):
     with rc.Ring(**SETTINGS[request.param]) as ring:
+        yield ring
+
+
+@pytest.fixture(scope="session", params=SETTINGS | FORCED)
+def any_path(request):
+    """A ring for each way that data can take."""
+    with made_or_skipped((SETTINGS | FORCED)[request.param]) as ring:
         yield ring
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ringcoll._arrays.torch_tensors import wants_grad
 from ringcoll._autograd import Step, differentiable, on_present
-from ringcoll._collectives.tensors import wants_grad
 from ringcoll._errors import summarize
 from ringcoll.horovod.common.process_sets import ProcessSet
 from ringcoll.horovod.torch import _requests as requests

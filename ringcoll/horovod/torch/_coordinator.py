@@ -107,7 +107,7 @@ class Coordinator:
 
     def _start_rounds(self) -> None:
         if self._pending and not self._ring_in_use:
-            self.ring._engine.submit(self._rounds)
+            self.ring._communicator.submit(self._rounds)
             self._ring_in_use = True
 
     def _fail_all(self, error: Exception) -> None:
@@ -148,7 +148,7 @@ class Coordinator:
 
     def _check_stalls(self) -> list[str]:
         """Warn of this rank's calls that others are slow to make. Returns those that time out."""
-        timeout, warn_after, *_ = self.ring._engine.settings
+        timeout, warn_after, *_ = self.ring._communicator.settings
         expired = []
         for key, entry in self._ledger.entries.items():
             if key == JOIN or self.rank not in entry.summaries:

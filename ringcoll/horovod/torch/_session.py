@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import ringcoll as rc
-from ringcoll._link.library import load_mpi
-from ringcoll._ring import communicator_of, ring_of_members
+from ringcoll._ring import mpi_comm_of, ring_of_members
+from ringcoll._runtime.mpi import load_mpi
 from ringcoll.horovod._timeline import timeline
 from ringcoll.horovod.common.exceptions import HorovodInternalError
 from ringcoll.horovod.common.process_sets import ProcessSet, global_process_set
@@ -21,14 +21,14 @@ class Session:
     def __init__(self, ring: rc.Ring, dynamic: bool) -> None:
         self.dynamic = dynamic
         self.rank, self.size = rc.rank(ring), rc.size(ring)
-        local_ranks = ring._engine.topology.local_ranks
+        local_ranks = ring._communicator.topology.neighbours
         self.local_rank, self.local_size = local_ranks.index(self.rank), len(local_ranks)
         places = rc.all_gather([[self.local_rank, self.local_size]], comm=ring, name="init")
         across = [rank for rank in range(self.size) if places[rank, 0] == self.local_rank]
         self.cross_rank, self.cross_size = across.index(self.rank), len(across)
         self.homogeneous = bool((places[:, 1] == self.local_size).all())
         # For making process sets, which the ring's own communicator may be too busy for.
-        self._comm = communicator_of(ring).Dup()
+        self._comm = mpi_comm_of(ring).Dup()
         self.sets = {0: global_process_set}
         self.coordinators = {global_process_set: Coordinator(ring)}
         global_process_set.ranks = list(range(self.size))
@@ -121,7 +121,7 @@ def _stall_settings() -> dict[str, Any]:
 def _ring_for(comm: Any) -> rc.Ring:
     if not isinstance(comm, Sequence):
         return rc.Ring(comm, **_stall_settings())
-    members, world = list(comm), communicator_of(None)
+    members, world = list(comm), mpi_comm_of(None)
     if len(set(members)) < len(members) or not set(members) <= set(range(world.size)):
         raise ValueError(f"{members} is not a list of ranks between 0 and {world.size - 1}")
     if world.rank not in members:

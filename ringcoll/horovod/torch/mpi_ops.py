@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ringcoll._arrays.torch_tensors import wants_grad
 from ringcoll._autograd import differentiable
-from ringcoll._collectives.tensors import wants_grad
 from ringcoll.horovod.common.process_sets import ProcessSet, global_process_set
 from ringcoll.horovod.torch._calls import (
     Call,

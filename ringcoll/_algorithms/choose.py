@@ -1,0 +1,157 @@
+"""Which algorithm a call gets, and its schedule."""
+
+from enum import Enum, auto
+from itertools import chain
+from typing import NamedTuple
+
+from ringcoll._algorithms import direct, exchange, fold, ring, two_level
+from ringcoll._algorithms.schedule import Schedule, joined, messages_in_flight
+from ringcoll._algorithms.steps import Position, Steps, keep
+
+# Every element size divides this.
+SEGMENT_UNIT = 32
+# A message takes whole cache lines of a buffer.
+LINE_BYTES = 128
+
+
+class Collective(Enum):
+    ALLREDUCE = auto()
+    REDUCE_SCATTER = auto()
+    REDUCE = auto()
+    SCAN = auto()
+    EXCLUSIVE_SCAN = auto()
+    ALL_GATHER = auto()
+    GATHER = auto()
+    ALL_TO_ALL = auto()
+    BROADCAST = auto()
+    SCATTER = auto()
+    # For Adasum: an all-to-all without the own chunk.
+    COLLECT = auto()
+
+    __hash__ = object.__hash__  # Enum's own is Python code, and a call looks several things up
+
+
+class Algorithm(Enum):
+    FOLD = auto()
+    DIRECT = auto()
+    RING = auto()
+
+    __hash__ = object.__hash__
+
+
+class Limits(NamedTuple):
+    """What a ring's transport can carry, and up to which sizes each algorithm is the fastest."""
+
+    segment_bytes: int
+    buffer_bytes: int  # for the messages in flight
+    fold_bytes: int  # of one rank's payload
+    direct_bytes: float  # of one chunk
+
+
+class Chooser:
+    """It keeps the schedules that it has made. There are only a few for each root."""
+
+    def __init__(self, me: Position, limits: Limits) -> None:
+        self.me, self.limits = me, limits
+        self._schedules: dict[tuple[Collective, Algorithm, int], Schedule] = {}
+
+    def choose(self, collective: Collective, root: int, payload: float, chunk: int) -> Schedule:
+        """All ranks must pass the same sizes, in bytes."""
+        limits = self.limits
+        if payload <= limits.fold_bytes:
+            key = collective, _FOLD, root
+        else:
+            key = collective, _DIRECT if chunk <= limits.direct_bytes else _RING, root
+        if not (schedule := self._schedules.get(key)):
+            schedule = self._schedules[key] = make_schedule(self.me, *key)
+            share = limits.buffer_bytes // messages_in_flight(schedule.depth)
+            share -= share % LINE_BYTES
+            schedule.segment_bytes = min(share, limits.segment_bytes) // SEGMENT_UNIT * SEGMENT_UNIT
+        return schedule
+
+
+_FOLD, _DIRECT, _RING = Algorithm
+
+
+def make_schedule(
+    me: Position, collective: Collective, algorithm: Algorithm, root: int
+) -> Schedule:
+    if algorithm is Algorithm.FOLD:
+        sends = me.rank == root or collective not in (Collective.BROADCAST, Collective.SCATTER)
+        steps = tuple(_fold_steps(me, collective, root))
+        return Schedule(steps, me.size, folds=True, sends_payload=sends)
+    if me.size == 1:
+        return Schedule(() if collective is Collective.EXCLUSIVE_SCAN else (keep(0),), 1)
+    is_direct = algorithm is Algorithm.DIRECT
+    steps = joined(_steps(me, collective, is_direct, root))
+    if collective is Collective.EXCLUSIVE_SCAN:  # a segment's two copies must arrive together
+        return Schedule(steps, me.size, window=1)
+    return Schedule(steps, me.size, _depth(me, collective, is_direct))
+
+
+def _has_two_levels(me: Position) -> bool:
+    """On one host, or with one rank on each, the two levels are the flat ring."""
+    return 1 < len(me.hosts) < me.size
+
+
+def _fold_steps(me: Position, collective: Collective, root: int) -> Steps:
+    everyone = me.order
+    if collective in (Collective.REDUCE, Collective.GATHER) and me.rank != root:
+        everyone = ()
+    match collective:
+        case Collective.ALLREDUCE | Collective.REDUCE:
+            return fold.reduced(me, everyone)
+        case Collective.REDUCE_SCATTER:
+            return fold.reduced(me, (me.rank,))
+        case Collective.SCAN | Collective.EXCLUSIVE_SCAN:
+            return fold.scanned(me, me.rank + (collective is Collective.SCAN))
+        case Collective.BROADCAST | Collective.SCATTER:
+            return fold.gathered(me, (root,))
+        case _:
+            return fold.gathered(me, everyone)
+
+
+def _steps(me: Position, collective: Collective, is_direct: bool, root: int) -> Steps:
+    if _has_two_levels(me):
+        allreduce, reduce_scatter, all_gather = (
+            phase(me, is_direct)
+            for phase in (two_level.allreduce, two_level.reduce_scatter, two_level.all_gather)
+        )
+    else:
+        flat = direct if is_direct else ring
+        allreduce, reduce_scatter = flat.allreduce(me), flat.reduce_scatter(me)
+        all_gather = flat.all_gather(me)
+    match collective:
+        case Collective.ALLREDUCE:
+            return allreduce
+        case Collective.REDUCE_SCATTER:
+            return reduce_scatter
+        case Collective.REDUCE:
+            return exchange.reduce(me, root, reduce_scatter)
+        case Collective.ALL_GATHER:
+            return chain([keep(me.rank)], all_gather)
+        case Collective.ALL_TO_ALL:
+            return exchange.all_to_all(me, is_direct)
+        case Collective.COLLECT:
+            return (step for step in exchange.all_to_all(me, is_direct) if step != keep(me.rank))
+        case Collective.BROADCAST:
+            return exchange.broadcast(me, root, fan_out=2 if is_direct else 1)
+        case Collective.GATHER:
+            return exchange.gather(me, root)
+        case Collective.SCATTER:
+            return exchange.scatter(me, root)
+        case Collective.SCAN | Collective.EXCLUSIVE_SCAN:
+            return exchange.scan(me, collective is Collective.EXCLUSIVE_SCAN)
+
+
+_ONE_WAY = (Collective.BROADCAST, Collective.GATHER, Collective.SCATTER, Collective.SCAN)
+
+
+def _depth(me: Position, collective: Collective, is_direct: bool) -> int:
+    """The same on every rank, because it sets the segment size. The simulator checks that it is
+    enough."""
+    if collective in _ONE_WAY:
+        return 1
+    if collective in (Collective.ALL_TO_ALL, Collective.COLLECT) or not _has_two_levels(me):
+        return me.size - 1 if is_direct else 1
+    return me.size if is_direct else max(map(len, me.hosts))

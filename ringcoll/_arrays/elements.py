@@ -1,0 +1,78 @@
+"""The element types that can travel."""
+
+import pickle
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ringcoll._extension import hash_text
+
+Array = NDArray[Any]
+
+
+@dataclass(eq=False, slots=True)
+class Element:
+    """A dtype's name, and the native-endian NumPy dtype that holds its bits."""
+
+    name: str
+    storage: np.dtype[Any]
+    digest: int = 0
+
+    def __post_init__(self) -> None:
+        self.digest = hash_text(self.name)
+
+    @property
+    def is_number(self) -> bool:
+        return self.storage.kind in "biufc"
+
+    @property
+    def is_half(self) -> bool:
+        return self.name in ("float16", "bfloat16")
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.is_half or self.storage.kind in "fc"
+
+    def packed(self) -> str | bytes:
+        """For `unpack_element` on another rank."""
+        return self.name if self.is_number else pickle.dumps(self.storage)
+
+
+# NumPy has no bfloat16 of its own, and ml_dtypes is optional.
+BFLOAT16 = Element("bfloat16", np.dtype(np.uint16))
+
+
+@lru_cache(maxsize=256)
+def element_of(dtype: np.dtype[Any]) -> Element:
+    if dtype.name == BFLOAT16.name:
+        return BFLOAT16
+    if dtype.hasobject:
+        raise TypeError(
+            f"dtype {dtype} is not supported, because it holds references to Python objects: "
+            "convert the values to numbers, records or strings of a fixed length"
+        )
+    if dtype.kind not in "biufcSUVmM" or dtype.isbuiltin == 2:  # 2: defined outside NumPy
+        raise TypeError(f"dtype {dtype} is not supported")
+    if dtype.kind in "biufc":
+        return Element(dtype.name, np.dtype(dtype.name))
+    storage = np.dtype((np.void, dtype) if dtype.names else dtype).newbyteorder("=")
+    # The name of a record lists its padding, but not whether it was asked to be aligned.
+    return Element(str(storage.descr if storage.names else storage), storage)
+
+
+def unpack_element(packed: str | bytes) -> Element:
+    if packed == BFLOAT16.name:
+        return BFLOAT16
+    return element_of(np.dtype(packed if isinstance(packed, str) else pickle.loads(packed)))
+
+
+def dtype_of(element: Element) -> np.dtype[Any]:
+    if element is not BFLOAT16:
+        return element.storage
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype

@@ -1,0 +1,81 @@
+"""Users' arrays, tensors and scalars, seen as NumPy arrays."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from ringcoll._arrays import torch_tensors
+from ringcoll._arrays.elements import Array, Element, dtype_of, element_of
+from ringcoll._arrays.meaning import Meaning, meaning_of, refuse_mask
+from ringcoll._arrays.overlap import overlaps_itself
+from ringcoll._arrays.torch_tensors import is_tensor
+
+_PYTHON_SCALARS = {bool, int, float, complex, str, bytes}
+
+
+class Kind(Enum):
+    """What a result is given back as."""
+
+    ARRAY, PYTHON_SCALAR, TENSOR = range(3)
+
+
+ARRAY, PYTHON_SCALAR, TENSOR = Kind  # quicker to look up
+
+
+@dataclass(slots=True)
+class Operand:
+    """`array` is a view of `value`, if `value` has memory to view."""
+
+    value: Any
+    array: Array
+    element: Element
+    kind: Kind = ARRAY
+    meaning: Meaning | None = None
+    # False if the numbers came from more than the value's memory: a list's, or a lazy view's.
+    is_direct: bool = True
+
+
+def read_input(value: Any) -> Operand:
+    if type(value) is np.ndarray:
+        return Operand(value, value, element_of(value.dtype))
+    if type(value) in _PYTHON_SCALARS or isinstance(value, np.generic):
+        array = np.asarray(value)
+        kind = PYTHON_SCALAR if type(value) in _PYTHON_SCALARS else ARRAY
+        return Operand(value, array, element_of(array.dtype), kind)
+    if is_tensor(value):
+        resolved = value.resolve_conj().resolve_neg()
+        meaning = meaning_of(value) if hasattr(value, "has_names") else None
+        is_direct = resolved is value and not meaning
+        return Operand(value, *torch_tensors.view(resolved), TENSOR, meaning, is_direct)
+    if value is None:
+        raise TypeError("None is not an array: only broadcast and scatter take it, off the root")
+    meaning = meaning_of(value)
+    refuse_mask(array := np.asanyarray(value))
+    return Operand(value, np.asarray(array), element_of(array.dtype), ARRAY, meaning, False)
+
+
+def read_output(value: Any) -> Operand:
+    if not isinstance(value, np.ndarray):
+        if not is_tensor(value):
+            kind = type(value).__name__
+            raise TypeError(f"out must be a NumPy array or a torch tensor, not {kind}")
+        if value.is_conj() or value.is_neg():
+            raise ValueError("out is a lazily conjugated or negated view, which cannot be written")
+    operand = read_input(value)
+    flags = operand.array.flags
+    if not flags.writeable:
+        raise ValueError("out is read-only")
+    if not flags.c_contiguous and overlaps_itself(operand.array):
+        raise ValueError("out overlaps itself: several of its elements share one place in memory")
+    return operand
+
+
+def stand_in(
+    shape: tuple[int, ...], element: Element, kind: Kind, meaning: Meaning | None
+) -> Operand:
+    """For an input that only another rank has."""
+    dtype = element.storage if kind is TENSOR else dtype_of(element)
+    array: Array = np.ndarray(shape, dtype, bytes(dtype.itemsize), 0, (0,) * len(shape))
+    return Operand(None, array, element, kind, meaning)

@@ -1,0 +1,1 @@
+"""A call: check its arguments, plan it, agree with the other ranks, and hand back its result."""

@@ -1,0 +1,121 @@
+"""What the ranks tell each other when their digests differ, and the verdict that all reach."""
+
+import marshal
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple, TypeVar
+
+from ringcoll._algorithms.layout import balanced
+from ringcoll._calls.call import Call
+from ringcoll._calls.shapes import ANY
+from ringcoll._errors import MismatchError, PeerError, RingError, name_ranks, summarize
+
+_MOST_GROUPS_NAMED = 5
+_Value = TypeVar("_Value", bound=Hashable)
+
+
+def note_of(call: Call) -> bytes:
+    """What the others cannot know of this call: its lengths, or the root's shape and dtype."""
+    if call.rules.lengths_vary:
+        return marshal.dumps((call.digest(), call.extents))
+    if call.rules.only_root_reads and not call.function.grouped:
+        return marshal.dumps((call.options.digest, call.described() if call.is_root else None))
+    return b""
+
+
+def read_notes(notes: list[bytes]) -> Sequence[Any] | None:
+    """Each rank's news, if all are making the same call."""
+    digests, news = zip(*map(marshal.loads, notes))
+    return news if len(set(digests)) == 1 else None
+
+
+class Claim(NamedTuple):
+    """The call that a rank made, as sentences. Tensors matter only if the options agree."""
+
+    options: tuple[str, ...]
+    tensors: tuple[str, ...]
+
+    @classmethod
+    def of(cls, call: Call) -> "Claim":
+        return cls(tuple(_option_facts(call)), tuple(_tensor_facts(call)))
+
+
+class Refusal(NamedTuple):
+    """Why a rank cannot take part."""
+
+    reason: str
+
+    @classmethod
+    def because(cls, error: Exception, doing: str) -> "Refusal":
+        return cls(f"in {doing} with {summarize(error)}")
+
+
+def judge(answers: Sequence[Any]) -> RingError | None:
+    """The error that the ranks' claims and refusals amount to, the same on every rank."""
+    if error := blame_refusals(answers):
+        return error
+    options, tensors = zip(*answers)
+    opening = "the ranks disagree"
+    return blame_minority(options, opening) or blame_minority(tensors, opening)
+
+
+def blame_refusals(answers: Sequence[object]) -> PeerError | None:
+    reasons = _ranks_by_value(answers)
+    refusals = [(answer, ranks) for answer, ranks in reasons if isinstance(answer, Refusal)]
+    if not refusals:
+        return None
+    lines = [f"{name_ranks(ranks)} failed {refusal.reason}" for refusal, ranks in refusals]
+    blamed = [rank for _, ranks in refusals for rank in ranks]
+    return PeerError("; ".join(lines[:_MOST_GROUPS_NAMED]), blamed)
+
+
+def blame_minority(facts: Sequence[tuple[str, ...]], opening: str) -> MismatchError | None:
+    """Name the first fact in which each smaller group of ranks differs from the largest."""
+    (usual, majority), *minorities = _ranks_by_value(facts)
+    if not minorities:
+        return None
+    lines = []
+    for theirs, ranks in minorities[:_MOST_GROUPS_NAMED]:
+        odd, common = next(pair for pair in zip(theirs, usual) if pair[0] != pair[1])
+        lines.append(f"{name_ranks(ranks)} {odd}, but {name_ranks(majority)} {common}")
+    blamed = [rank for _, ranks in minorities for rank in ranks]
+    return MismatchError(f"{opening}: {'; '.join(lines)}", blamed)
+
+
+def _ranks_by_value(values: Sequence[_Value]) -> list[tuple[_Value, list[int]]]:
+    """Largest group first; of equal groups, the one with the lowest rank."""
+    groups = defaultdict(list)
+    for rank, value in enumerate(values):
+        groups[value].append(rank)
+    return sorted(groups.items(), key=lambda group: -len(group[1]))
+
+
+def _option_facts(call: Call) -> Iterator[str]:
+    function, name = call.function, None if call.name is None else str(call.name)
+    yield f"called {function.name}"
+    yield f"passed name={name!r} to {function.name}"
+    for field, value in call.options.facts():
+        yield f"passed {field}={value} to {function.label(name)}"
+
+
+def _tensor_facts(call: Call) -> Iterator[str]:
+    structure, called = call.structure, call.function.label(call.name and str(call.name))
+    if structure:
+        yield f"passed {'a dict' if structure.is_dict else 'a list'} to {called}"
+    yield f"passed a group of {len(call.inputs)} to {called}"
+    for index in range(len(call.inputs)) if structure else ():
+        yield f"passed the key {structure and structure.name(index)} to {called}"
+    for index, (operand, spec) in enumerate(zip(call.inputs, call.specs)):
+        shape, axis, sizes, joined = spec
+        where = f"for tensor {structure.name(index)} to {called}" if structure else f"to {called}"
+        yield f"passed axis={joined if axis == ANY else axis} {where}"
+        yield f"passed concat_axis={joined} {where}"
+        yield f"passed shape {str(shape).replace(str(ANY), 'any')} {where}"
+        yield f"passed dtype {operand.element.name} {where}"
+        is_balanced = not sizes or sizes == balanced(sum(sizes), len(sizes))
+        yield f"passed sizes={'balanced' if is_balanced else list(sizes)} {where}"
+        unit, labels = operand.meaning or (None, ())
+        yield f"passed {f'unit {unit}' if unit else 'no unit'} {where}"
+        for at, text in zip_longest(range(len(shape)), labels):
+            yield f"passed {f'labels {text}' if text else 'no labels'} on axis {at} {where}"

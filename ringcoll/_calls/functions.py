@@ -1,0 +1,22 @@
+"""The public functions, as the core knows them."""
+
+from ringcoll._algorithms.choose import Collective
+from ringcoll._calls.options import Function
+
+ALLREDUCE = Function("allreduce", Collective.ALLREDUCE)
+REDUCE_SCATTER = Function("reduce_scatter", Collective.REDUCE_SCATTER)
+ALL_GATHER = Function("all_gather", Collective.ALL_GATHER)
+BROADCAST = Function("broadcast", Collective.BROADCAST)
+ALL_TO_ALL = Function("all_to_all", Collective.ALL_TO_ALL)
+REDUCE = Function("reduce", Collective.REDUCE)
+GATHER = Function("gather", Collective.GATHER)
+SCATTER = Function("scatter", Collective.SCATTER)
+SCAN = Function("scan", Collective.SCAN)
+GROUPED_ALLREDUCE = Function("grouped_allreduce", Collective.ALLREDUCE, grouped=True)
+GROUPED_REDUCE_SCATTER = Function("grouped_reduce_scatter", Collective.REDUCE_SCATTER, grouped=True)
+GROUPED_ALL_GATHER = Function("grouped_all_gather", Collective.ALL_GATHER, grouped=True)
+GROUPED_BROADCAST = Function("grouped_broadcast", Collective.BROADCAST, grouped=True)
+# An allreduce of no tensors.
+BARRIER = Function("barrier", Collective.ALLREDUCE, grouped=True)
+# The exchanges in which the ranks set up a shared array.
+EMPTY = Function("empty", Collective.ALL_GATHER)

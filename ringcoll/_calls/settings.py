@@ -1,0 +1,40 @@
+"""The ranks agree on a new ring's settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from ringcoll._calls.agreement import Refusal, blame_minority, blame_refusals
+from ringcoll._settings import Settings, read_settings
+from ringcoll._transport.bootstrap import Bootstrap
+
+_SHARED = ("link", "segment_bytes", "algorithm", "levels", "single_copy")
+
+
+def agree_on_settings(
+    given: Mapping[str, object], start: Callable[[Settings], Bootstrap]
+) -> tuple[Bootstrap, Settings]:
+    """A rank with a bad setting still takes part, so that the others hear of it."""
+    failure: Exception | None = None
+    try:
+        settings = read_settings(given)
+    except (TypeError, ValueError) as error:
+        settings, failure = Settings(), error
+    bootstrap = start(settings)
+    answers = bootstrap.share(Refusal.because(failure, "making the ring") if failure else settings)
+    failure = failure or blame_refusals(answers)
+    failure = failure or blame_minority(list(map(_facts, answers)), "the settings differ")
+    if failure:
+        bootstrap.comm.Free()
+        raise failure
+    return bootstrap, settings._replace(
+        timeout=min(answer.timeout for answer in answers),
+        warn_after=min(answer.warn_after for answer in answers),
+    )
+
+
+def _facts(settings: Settings) -> tuple[str, ...]:
+    return tuple(
+        f"set {field} (RINGCOLL_{field.upper()}) to {getattr(settings, field) or 'the default'}"
+        for field in _SHARED
+    )

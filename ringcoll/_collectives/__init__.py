@@ -1,1 +1,0 @@
-"""Check the arguments, agree with the other ranks, fetch a cached plan and run it."""

@@ -1,0 +1,211 @@
+"""What stands behind a ring. Every call, from the functions and the front ends, comes in here."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ringcoll._algorithms.choose import Chooser
+from ringcoll._arrays.elements import Array
+from ringcoll._calls.dispatcher import Dispatcher
+from ringcoll._calls.executor import Executor, Outcome
+from ringcoll._calls.functions import EMPTY
+from ringcoll._calls.options import Function, read_empty
+from ringcoll._calls.planning import Planner
+from ringcoll._calls.settings import agree_on_settings
+from ringcoll._errors import RingError
+from ringcoll._extension import native
+from ringcoll._health import departures
+from ringcoll._runtime.launcher import HELPER
+from ringcoll._runtime.mpi import allows_threads
+from ringcoll._runtime.queue import REENTERED, CallQueue
+from ringcoll._settings import read_settings
+from ringcoll._transport.bootstrap import Bootstrap
+from ringcoll._transport.connection import Connection
+from ringcoll._transport.messages import Messages
+from ringcoll._transport.shared_arrays import shared_array
+from ringcoll._transport.transport import Transport
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+_HALF_WRITTEN = "An in-place or out= array may be half written."
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What one rank has done on one ring. Messages and bytes are those it sent, and `wait_seconds`
+    is the time that it spent waiting for other ranks to arrive."""
+
+    calls: int
+    messages: int
+    bytes: int
+    link: str
+    kernels: str
+    wait_seconds: float = 0.0
+
+
+class Communicator:
+    """`call(function, x, out, name, **options)` makes a call; _calls/executor.py has its steps."""
+
+    call: Callable[..., Any]
+
+    def __init__(self, comm: MPI.Intracomm, given: Mapping[str, object], label: str) -> None:
+        self.rank, self.size = comm.Get_rank(), comm.Get_size()
+        bootstrap, self.settings = agree_on_settings(given, partial(Bootstrap, comm, label=label))
+        self.connection = connection = Connection(bootstrap, self.settings)
+        self.topology, self._monitor = connection.topology, connection.monitor
+        self._transport = transport = Transport(connection, self._label)
+        use_native = native is not None and self.settings.kernels == "auto"
+        self._kernels = native.instruction_set() if use_native else "numpy"
+        planner = Planner(Chooser(connection.position, connection.limits), use_native)
+        self._executor = Executor(transport, planner, self._differentiate)
+        self._queue = CallQueue(lambda: self._dispatcher.calls)
+        self._allows_threads = allows_threads()
+        steps = self._in_order, self._executor.perform, self._abandon
+        self._dispatcher: Dispatcher = (
+            native.Dispatcher(self._queue.entries, *steps, transport.run, transport.whole_memory)
+            if use_native
+            else Dispatcher(*steps)
+        )
+        self.call = self._dispatcher.call
+        self.messages = Messages(self._monitor, self.settings, self.topology.crowded, self._break)
+        departures.open_rings[self._monitor] = self._stop
+        departures.backlogs[self._monitor] = self.drain
+
+    def mpi_comm(self) -> MPI.Intracomm:
+        self._monitor.check_usable()
+        return self._monitor.comm
+
+    def stats(self) -> Stats:
+        messages, sent, waited = self._transport.traffic()
+        calls = self._dispatcher.calls
+        return Stats(calls, messages, sent, self.connection.link, self._kernels, waited)
+
+    def set_timeout(self, seconds: float) -> None:
+        """For this rank alone."""
+        timeout = read_settings({"timeout": seconds}).timeout
+        self.settings = self.settings._replace(timeout=timeout)
+        self.connection.waiter.settings = self.messages.settings = self.settings
+
+    def submit(self, task: Callable[[], Any], waiter_may_run: bool = False) -> Future[Any]:
+        """Run `task` in the ring's thread, after earlier calls and before later ones."""
+        if self._monitor.refusal or not self._allows_threads:
+            self._monitor.check_usable()
+            raise RingError("background calls need MPI at thread level MULTIPLE, mpi4py's default")
+        return self._queue.submit(task, waiter_may_run)
+
+    def drain(self) -> None:
+        self._queue.drain()
+
+    def refuse(self, error: Exception, doing: str) -> Exception:
+        """Take part in a call only to report `error`, which is returned for raising."""
+        try:
+            self.call(Function(doing, None), error, None, None)
+        except Exception as raised:
+            if raised is not error:
+                raise
+        return error
+
+    def empty(self, shape: Any, dtype: Any) -> Array:
+        memory = self._transport.whole_memory
+        try:
+            shape, dtype = read_empty(shape, dtype)
+            private = None if memory else np.empty(shape, dtype)
+        except Exception as error:
+            raise self.refuse(error, EMPTY.name) from None
+        if memory:
+            return shared_array(memory, self._share, self.rank, shape, dtype)
+        self._share(None)
+        assert private is not None
+        return private
+
+    def close(self) -> None:
+        """Calls that are still pending fail."""
+        if self._monitor in departures.open_rings:
+            if self._dispatcher.inside == get_ident():
+                raise RingError(REENTERED)
+            self._monitor.refusal = self._monitor.refusal or "this ring has been closed"
+            self._take_no_more_calls()
+            while self._dispatcher.inside:
+                time.sleep(0.001)
+            self._leave("closed the ring")
+            self._queue.stop()
+
+    def _share(self, value: object) -> list[Any]:
+        own = np.frombuffer(pickle.dumps(value), np.uint8)
+        pickles, sizes = self.call(EMPTY, own, None, None, axis=0, return_sizes=True)
+        return [
+            pickle.loads(each.data) for each in np.split(pickles, np.cumsum(sizes[:-1], dtype=int))
+        ]
+
+    def _in_order(self, function: Function, x: Any, out: Any, name: Any, options: Any) -> Any:
+        """The way in while other calls are pending."""
+        dispatcher = self._dispatcher
+        if dispatcher.inside == get_ident():
+            raise RingError(REENTERED)
+        self._monitor.check_usable()
+
+        def enter() -> Any:
+            while dispatcher.inside:  # a call in another thread, which did not need to queue
+                time.sleep(0.001)
+            self._monitor.check_usable()
+            return dispatcher.enter(function, x, out, name, **options)
+
+        return self._queue.run(enter)
+
+    def _differentiate(self, *arguments: Any) -> Outcome | None:
+        from ringcoll._calls.gradients import Gradients  # which imports torch
+
+        def call(*args: Any, **options: Any) -> Any:
+            return self.call(*args, **options)
+
+        return Gradients(self._executor.perform, call, self.size).track(*arguments)
+
+    def _label(self) -> str:
+        function = self._dispatcher.function
+        return function.label(self._dispatcher.name) if function else "no call"
+
+    def _abandon(self, error: BaseException) -> None:
+        """A call has stopped part-way."""
+        self._break(error)
+        if isinstance(error, RingError):
+            transferring = self._monitor.activity()[2]
+            outputs = _HALF_WRITTEN if transferring else "No output has been written."
+            error.args = (f"{error}. {outputs}",)
+
+    def _break(self, error: BaseException) -> None:
+        if self._monitor in departures.open_rings:
+            self._transport.abandon(error)
+        self._take_no_more_calls()
+
+    def _take_no_more_calls(self) -> None:
+        self.call = lambda *args, **options: self._monitor.check_usable()
+        self._dispatcher.clear()
+
+    def _stop(self, reason: str | None) -> None:
+        """The process is leaving for `reason`, or has just been forked."""
+        if reason is None:
+            self._monitor.refusal = HELPER
+            del departures.open_rings[self._monitor], departures.backlogs[self._monitor]
+        else:
+            if not hasattr(sys, "last_value"):  # no uncaught exception
+                self.drain()
+            if in_use := bool(self._dispatcher.inside):
+                self._transport.abandon(RingError(f"its own end: it {reason}"))
+            self._leave(reason, in_use)
+        self._take_no_more_calls()
+
+    def _leave(self, reason: str, in_use: bool = False) -> None:
+        departures.backlogs.pop(self._monitor, None)
+        if departures.open_rings.pop(self._monitor, None):
+            self._transport.close(reason, in_use)

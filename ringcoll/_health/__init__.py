@@ -1,0 +1,1 @@
+"""Never hanging without saying why: deadlines, roll calls and departures."""

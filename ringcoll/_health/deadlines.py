@@ -1,0 +1,100 @@
+"""The one place that waits: spinning, yielding, sleeping, warnings and deadlines."""
+
+import os
+import time
+from typing import Protocol
+
+from ringcoll._caller import call_site
+from ringcoll._errors import RingTimeoutError, log, name_ranks
+from ringcoll._runtime.clock import awake_seconds
+from ringcoll._runtime.inbox import match_receives
+from ringcoll._settings import Settings
+
+# A rank with a core to itself stays awake through the usual skew between training steps.
+_ALERT_SECONDS, _ALERT_SECONDS_IF_CROWDED = 0.02, 0.0005
+# About 10 us of looking, at an MPI request and at shared memory, before the first yield.
+_SPINS, _MEMORY_SPINS = 50, 500
+# Sleeping adds at most this share to a wait, and waking this seldom costs about 1% of a core.
+_SLEEP_SHARE, _LONGEST_SLEEP = 1 / 32, 0.005
+
+
+class Request(Protocol):
+    def Test(self) -> bool: ...
+
+
+class Observer(Protocol):
+    """What a waiting rank can find out about the others."""
+
+    ranks: int
+
+    def activity(self) -> tuple[int, str, bool]:
+        """The call's number, its label, and whether its transfer has begun."""
+
+    def check(self, peer: int | None) -> None:
+        """Raise if the wait, which is for `peer`, can no longer end well."""
+
+    def call_roll(self) -> None:
+        """Ask who else is waiting."""
+
+    def absent(self, peer: int | None) -> list[int]:
+        """The ranks at fault, going by the answers so far."""
+
+
+class Waiter:
+    def __init__(self, observer: Observer, settings: Settings, crowded: bool) -> None:
+        self._observer = observer
+        self.settings = settings
+        self.memory_spins = 0 if crowded else _MEMORY_SPINS
+        self._spins = range(1 if crowded else _SPINS)
+        self._alert_seconds = _ALERT_SECONDS_IF_CROWDED if crowded else _ALERT_SECONDS
+        # Long enough for every waiting rank to wake, answer every other, and be heard.
+        self._roll_seconds = 0.3 + 0.002 * observer.ranks
+        self._roll_called_at: float | None = None
+        self._warned_in_call = -1
+        self._since = self._awake_since = 0.0
+
+    def wait(self, request: Request, peer: int | None) -> float:
+        """Returns the seconds that it took, once spinning was over."""
+        for _ in self._spins:
+            if request.Test():
+                return 0.0
+        start = time.monotonic()
+        while not request.Test():
+            self.idle(start, peer)
+        return time.monotonic() - start
+
+    def idle(self, since: float, peer: int | None) -> None:
+        """Yield or sleep, in a wait that has made no progress since that monotonic time."""
+        if time.monotonic() - since < self._alert_seconds:
+            os.sched_yield()
+            return
+        now = awake_seconds()
+        if since != self._since:
+            self._since, self._awake_since = since, now - self._alert_seconds
+            self._roll_called_at = None
+        waited = now - self._awake_since
+        observer, (timeout, warn_after, *_) = self._observer, self.settings
+        match_receives()
+        observer.check(peer)
+        number = observer.activity()[0]
+        warns = warn_after < timeout and number != self._warned_in_call
+        deadline = warn_after if warns else timeout
+        if self._roll_called_at is None:
+            if waited >= deadline - self._roll_seconds:
+                observer.call_roll()
+                self._roll_called_at = now
+        elif waited >= deadline and now - self._roll_called_at >= self._roll_seconds:
+            self._roll_called_at = None
+            absent = observer.absent(peer)
+            if not warns:
+                raise RingTimeoutError(self._report(absent, "timed out after", timeout), absent)
+            self._warned_in_call = number
+            log.warning("%s", self._report(absent, "is still waiting after", warn_after))
+        time.sleep(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
+
+    def _report(self, absent: list[int], verb: str, seconds: float) -> str:
+        _, label, transferring = self._observer.activity()
+        who = name_ranks(absent) if absent else "some rank"
+        has = "have" if len(absent) > 1 else "has"
+        what = "stopped answering in mid-transfer" if transferring else "not arrived"
+        return f"{label} at {call_site()} {verb} {seconds:g} s: {who} {has} {what}"

@@ -1,0 +1,170 @@
+"""What happens when a ring closes, and when the process exits, finalizes MPI or forks."""
+
+import atexit
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any, NoReturn
+
+from ringcoll._errors import RingError, summarize
+from ringcoll._health.monitor import Monitor
+from ringcoll._runtime.clock import awake_seconds
+from ringcoll._runtime.future import callbacks
+from ringcoll._runtime.launcher import note_fork
+from ringcoll._runtime.mpi import on_start, running_mpi
+from ringcoll._runtime.name_service import NameService, departure_topic
+
+# Time for the others to hear the news and print their errors, before a launcher ends them.
+_LINGER_SECONDS = 1.0
+# For a program that caught a timeout: time for the late rank to turn up and exit after all.
+_LATE_RANK_SECONDS = 10.0
+# A rank that another has brought down lets that one's exit status reach the launcher first.
+_VICTIM_SECONDS = 0.5
+_ABORT_SECONDS = 3
+_CALLBACK_SECONDS = 5.0
+
+# For each open ring, what stops it taking calls. It is given the reason, or None after a fork.
+open_rings: dict[Monitor, Callable[[str | None], None]] = {}
+backlogs: dict[Monitor, Callable[[], None]] = {}
+closed_rings: list[Monitor] = []
+_forked = False
+_finalize_may_hang = False
+
+
+def distrust_finalize() -> None:
+    global _finalize_may_hang
+    _finalize_may_hang = True
+
+
+def free_closed_rings() -> None:
+    """Free the communicators that every rank has left. A broken one may have messages in flight."""
+    for monitor in list(closed_rings):
+        try:
+            closed_rings.remove(monitor)
+        except ValueError:  # another thread has it
+            continue
+        if monitor.broken or not monitor.is_quiet():
+            closed_rings.append(monitor)
+        else:
+            monitor.comm.Free()
+
+
+@cache
+def notice_finalize() -> None:
+    """MPI_Finalize begins by deleting the attributes of COMM_SELF, while MPI still works."""
+
+    mpi: Any = running_mpi()
+
+    def finalizing(*_: object) -> None:
+        if not _forked and not _leave(mpi, "finalized MPI", None):
+            _flush()
+            mpi.COMM_WORLD.Abort(1)
+
+    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=finalizing), None)
+
+
+def _at_exit() -> None:
+    mpi = running_mpi()
+    error = getattr(sys, "last_value", None)
+    if mpi and not _leave(mpi, f"raised {summarize(error)}" if error else "exited", error):
+        from mpi4py.run import set_abort_status
+
+        set_abort_status(1)
+
+
+def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
+    """Tell the other ranks. False if MPI_Finalize would wait for ever on a rank that is silent."""
+    world, names = mpi.COMM_WORLD, NameService(mpi)
+    all_will_hear = any(monitor.ranks == world.Get_size() for monitor in open_rings)
+    for drain in list(backlogs.values()) if not error else ():
+        drain()
+    callbacks.drain(0 if error else _CALLBACK_SECONDS)
+    for stop in list(open_rings.values()):
+        stop(reason)
+    names.publish(departure_topic(world.Get_rank()), reason)
+    grace = _LINGER_SECONDS if error else _LATE_RANK_SECONDS
+    safe = _linger_on_rings(grace, spare_others=not error)
+    free_closed_rings()
+    if _finalize_may_hang:
+        safe = _linger_on_names(names, world.Get_size(), grace)
+    elif not all_will_hear:
+        _linger_on_names(names, world.Get_size(), _LINGER_SECONDS)
+    if isinstance(error, RingError):
+        time.sleep(_VICTIM_SECONDS)
+    if not safe:
+        print("ringcoll: aborting the job, because a rank is still silent", file=sys.stderr)
+        # MPI_Abort waits for the launcher, which may be on the far side of a broken network.
+        signal.alarm(_ABORT_SECONDS)
+    return safe
+
+
+def _linger_on_rings(grace: float, spare_others: bool) -> bool:
+    """Wait a while for the others to leave too. False if one that timed out has still not."""
+    start = awake_seconds()
+    while waiting := [monitor for monitor in list(closed_rings) if not monitor.is_quiet()]:
+        timeouts = [
+            (set(monitor.present()), set(monitor.broken.ranks))
+            for monitor in waiting
+            if monitor.broken and monitor.broken.timed_out
+        ]
+        silent = any(present & blamed for present, blamed in timeouts)
+        # An abort must not cut short a rank that is dealing with the error.
+        spare = silent and spare_others and any(present - blamed for present, blamed in timeouts)
+        if not spare and awake_seconds() - start > (grace if silent else _LINGER_SECONDS):
+            return not silent
+        time.sleep(0.002)
+    return True
+
+
+def _linger_on_names(names: NameService, ranks: int, seconds: float) -> bool:
+    """Whether all ranks have left within `seconds`."""
+    deadline, rank = awake_seconds() + seconds, 0
+    while names.available and rank < ranks and awake_seconds() < deadline:
+        if names.look_up(departure_topic(rank)):
+            rank += 1
+        else:
+            time.sleep(0.02)
+    return rank == ranks
+
+
+def _after_fork_in_child() -> None:
+    """The child shares the rank's connections, so it must neither use MPI nor finalize it."""
+    global _forked
+    if _forked or not running_mpi():
+        return
+    _forked = True
+    note_fork()
+    for stop in list(open_rings.values()):
+        stop(None)
+    status: list[object] = [None]
+    real_exit = sys.exit
+
+    def note_status(code: Any = None) -> NoReturn:
+        status[0] = code  # exit handlers are not told
+        real_exit(code)
+
+    def exit_before_mpi4py_finalizes() -> None:
+        _flush()
+        code = 1 if hasattr(sys, "last_value") else status[0] or 0
+        os._exit(code if isinstance(code, int) else 1)
+
+    sys.exit = note_status
+    atexit.register(exit_before_mpi4py_finalizes)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+
+
+# On import, because a rank may leave before its first call.
+atexit.register(_at_exit)
+os.register_at_fork(after_in_child=_after_fork_in_child)
+on_start.append(notice_finalize)
+if running_mpi():
+    notice_finalize()

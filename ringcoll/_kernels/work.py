@@ -1,0 +1,74 @@
+"""A plan, and the work of carrying one out on a call's arrays."""
+
+from typing import Any, NamedTuple, Protocol
+
+from ringcoll._algorithms.layout import Cut
+from ringcoll._algorithms.schedule import Schedule
+from ringcoll._extension import native
+from ringcoll._kernels.kernel import Kernel
+
+# A tensor's kernel, the cut of its input and the cut of its output.
+Tensor = tuple[Kernel, Cut, Cut]
+
+
+class Layout(Protocol):
+    """A group's tensors, fused. The sizes are in bytes."""
+
+    payload_bytes: int
+    longest_chunk: int
+
+
+class Plan(NamedTuple):
+    """All that a call needs but its arrays and its name. csrc/py_plan.c reads these fields."""
+
+    schedule: Schedule
+    layout: Layout
+    digest: int  # of everything on which the ranks must agree
+    note: bytes  # what the others need to know if they turn out to have other lengths
+
+
+class Work(Protocol):
+    """A plan bound to one call's arrays, which are C-contiguous, aligned and native-endian."""
+
+    plan: Plan
+    digest: bytes  # the plan's and the name's
+
+    def segments(self) -> list[int]:
+        """How many each step has."""
+
+    def apply(
+        self, step: int, segment: int, received: list[memoryview], outgoing: memoryview | None, /
+    ) -> int:
+        """Do one step to one segment. Returns the size of the message that the step sends."""
+
+    def contiguous(self, step: int, segment: int, /) -> memoryview | None:
+        """That message, if after `apply` it lies in one piece in the input or the output."""
+
+    def pack(self, payload: memoryview, /) -> int:
+        """Copy the input, if it travels with the opening. Returns its size."""
+
+    def fold(self, memory: memoryview, starts: list[int], /) -> None:
+        """Compute the output from the payloads, which lie at these offsets for each rank."""
+
+
+def compile_schedule(schedule: Schedule) -> Any:
+    steps = []
+    for step in schedule.steps:
+        terms = sum(source.terms for source in step.sources)
+        sources = tuple(
+            (source.rank, schedule.is_partial(source.terms), at == len(each))
+            for each in step.sums
+            for at, source in enumerate(each, 1)
+        )
+        place = -1 if step.place is None else step.place
+        flags = schedule.is_partial(terms), terms == schedule.ranks
+        steps.append((step.chunk, place, *flags, sources, step.targets))
+    return native.Schedule(
+        steps,
+        schedule.walk,
+        window=schedule.window,
+        ranks=schedule.ranks,
+        segment_bytes=schedule.segment_bytes,
+        folds=schedule.folds,
+        sends_payload=schedule.sends_payload,
+    )

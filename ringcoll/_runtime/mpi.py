@@ -1,0 +1,156 @@
+"""Loading MPI. Importing mpi4py.MPI starts it, so that waits until it is needed."""
+
+import ctypes
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import mpi4py
+
+from ringcoll._errors import RingError, log
+from ringcoll._runtime.launcher import HELPER, claim_rank, launched, parent_place, under_hydra
+from ringcoll._settings import Settings, read_settings
+
+NO_LIBRARY = (
+    "mpi4py cannot load an MPI library. On a cluster, load the site's MPI module; "
+    "elsewhere run `pip install mpich`"
+)
+
+
+on_start: list[Callable[[], None]] = []
+
+
+class Tag:
+    """Of the messages on a ring's own communicator."""
+
+    OPENING = 1
+    SEGMENT = 2
+    NOTICE = 3
+    GREETING = 4
+    FIRST_FREE = 5
+
+
+def keep_forever(value: object) -> None:
+    """For memory that MPI may yet touch, even after the interpreter has shut down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+def name_of_op(op: object, names: list[str]) -> str | None:
+    """Which of these MPI ops it is: "" for another, and None if it is no MPI op."""
+    mpi: Any = sys.modules.get("mpi4py.MPI")
+    if not isinstance(op, getattr(mpi, "Op", ())):
+        return None
+    return next((name for name in names if op == getattr(mpi, name)), "")
+
+
+def launched_size() -> int | None:
+    return place.size if (place := launched()) else None
+
+
+@cache
+def _import_mpi() -> Any:
+    try:
+        mpi = sys.modules.get("mpi4py.MPI") or _start_mpi()
+    except RingError:
+        raise
+    except (ImportError, RuntimeError, OSError) as error:
+        raise RingError(f"{NO_LIBRARY} ({str(error).splitlines()[0]})") from error
+    if not mpi.Is_initialized():
+        _check_launcher(mpi)
+        raise RingError("MPI has not been started: with mpi4py.rc.initialize off, call MPI.Init()")
+    if not mpi.Is_finalized():
+        _check_launcher(mpi, mpi.COMM_WORLD.Get_size())
+        claim_rank(mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size())
+        for hook in on_start:
+            hook()
+    return mpi
+
+
+def _start_mpi() -> Any:
+    """As importing mpi4py.MPI would, but first look at the launcher: the wrong one can be fatal."""
+    options = mpi4py.rc
+    initialize, finalize = options.initialize, options.finalize
+    # mpi4py's variables override its options, so then it is left to do everything.
+    if not initialize or any(name.startswith("MPI4PY_RC_") for name in os.environ):
+        return importlib.import_module("mpi4py.MPI")
+    options(initialize=False, finalize=finalize is not False)
+    try:
+        mpi = importlib.import_module("mpi4py.MPI")
+    finally:
+        options.initialize, options.finalize = initialize, finalize
+    _check_launcher(mpi)
+    level = options.thread_level.upper() if options.threads else "SINGLE"
+    with _warning_if_slow():
+        if not mpi.Is_initialized():
+            mpi.Init_thread(getattr(mpi, f"THREAD_{level}"))
+    return mpi
+
+
+@contextmanager
+def _warning_if_slow() -> Iterator[None]:
+    seconds = Settings().warn_after
+    with suppress(ValueError):  # making the ring reports it, on every rank
+        seconds = read_settings({}).warn_after
+    message = f"MPI is still starting after {seconds:g} s: some rank has not made its first call"
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), log.warning, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
+def _check_launcher(mpi: Any, world_size: int | None = None) -> None:
+    """Before MPI has started there is no `world_size`, and only certain failures are known."""
+    _, size, variable, launcher = launched() or (0, 1, "", "")
+    if world_size is not None:
+        wrong = world_size == 1
+    elif mpi.get_vendor()[0] == "Open MPI":
+        wrong = variable == "PMI_SIZE" and under_hydra()
+    else:
+        wrong = variable == "OMPI_COMM_WORLD_SIZE" and "pmix" not in mpi.Get_library_version()
+    if wrong and size > 1:
+        raise RingError(
+            f"{launcher} started {size} ranks ({variable}={size}), but that "
+            f"launcher does not match {_name(mpi)}, which mpi4py loaded, so each would run alone. "
+            "Start the job with `ringcoll run` or that library's own mpiexec; under Slurm, try "
+            "srun --mpi=pmix or --mpi=pmi2"
+        )
+
+
+def load_mpi() -> Any:
+    """The mpi4py.MPI module, ready for use."""
+    if parent_place():
+        raise RingError(HELPER)
+    mpi = _import_mpi()
+    if mpi.Is_finalized():
+        raise RingError("MPI has been finalized")
+    return mpi
+
+
+def running_mpi() -> Any | None:
+    """The module, if somebody has started MPI and not yet finalized it."""
+    mpi: Any = sys.modules.get("mpi4py.MPI")
+    running = hasattr(mpi, "Is_finalized") and mpi.Is_initialized() and not mpi.Is_finalized()
+    return mpi if running else None
+
+
+def allows_threads() -> bool:
+    mpi = load_mpi()
+    return bool(mpi.Query_thread() == mpi.THREAD_MULTIPLE)
+
+
+def library_name() -> str:
+    """Such as 'MPICH 5.0.2'."""
+    return _name(_import_mpi())
+
+
+def _name(mpi: Any) -> str:
+    name, version = mpi.get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"

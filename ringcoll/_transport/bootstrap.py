@@ -1,0 +1,78 @@
+"""The start of a ring: the ranks get a private communicator, or learn who did not come."""
+
+from __future__ import annotations
+
+import pickle
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ringcoll._errors import RingTimeoutError
+from ringcoll._health import departures
+from ringcoll._health.attempts import Attempt
+from ringcoll._health.deadlines import Waiter
+from ringcoll._runtime.mpi import keep_forever, load_mpi
+from ringcoll._runtime.name_service import NameService
+from ringcoll._settings import Settings
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+
+class Bootstrap:
+    """Set-up uses MPI's collectives, in their nonblocking forms so that it has deadlines too."""
+
+    def __init__(self, parent: MPI.Intracomm, settings: Settings, label: str) -> None:
+        self._mpi = mpi = load_mpi()
+        self.rank, self.ranks = parent.Get_rank(), parent.Get_size()
+        self._attempt = attempt = Attempt(
+            NameService(mpi), _translate(parent, mpi.COMM_WORLD), self.rank, label
+        )
+        self._waiter = Waiter(attempt, settings, crowded=True)
+        departures.free_closed_rings()
+        # Under Open MPI, a duplication that some rank never joins holds up all later ones. So it
+        # starts only when all have arrived, and none has given up.
+        number, numbers = np.array([attempt.number]), np.empty(self.ranks, int)
+        self._wait(parent.Iallgather(number, numbers), number, numbers)
+        attempt.numbers = numbers.tolist()
+        attempt.raise_if_failed()
+        self.comm, request = parent.Idup()
+        self._wait(request, self.comm)
+        self.comm.Set_errhandler(self._mpi.ERRORS_RETURN)
+
+    def share(self, value: object) -> list[Any]:
+        """Every rank's `value`."""
+        own = pickle.dumps(value)
+        size, sizes = np.array([len(own)]), np.empty(self.ranks, int)
+        self._wait(self.comm.Iallgather(size, sizes), size, sizes)
+        pickles = np.empty(sizes.sum(), np.uint8)
+        request = self.comm.Iallgatherv([own, self._mpi.BYTE], [pickles, sizes, self._mpi.BYTE])
+        self._wait(request, own, pickles)
+        return [pickle.loads(each.data) for each in np.split(pickles, sizes.cumsum()[:-1])]
+
+    def host_leader(self) -> int:
+        """The lowest rank on this rank's host. It blocks, so ask only when all have arrived."""
+        host = self.comm.Split_type(self._mpi.COMM_TYPE_SHARED, self.rank)
+        leader = _translate(host, self.comm)[0]
+        host.Free()
+        return leader
+
+    def _wait(self, request: MPI.Request, *buffers: object) -> None:
+        try:
+            self._waiter.wait(request, None)
+        except BaseException as error:
+            # A collective cannot be cancelled.
+            keep_forever((request, buffers))
+            if isinstance(error, RingTimeoutError):
+                departures.distrust_finalize()
+            self._attempt.end(error)
+            raise
+        self._attempt.end(None)
+
+
+def _translate(comm: MPI.Comm, into: MPI.Comm) -> list[int]:
+    source, target = comm.Get_group(), into.Get_group()
+    ranks = source.Translate_ranks(None, target)
+    source.Free()
+    target.Free()
+    return ranks

@@ -1,0 +1,51 @@
+"""How large a segment is, and up to which sizes each algorithm is chosen."""
+
+import math
+
+from ringcoll._algorithms.choose import LINE_BYTES, SEGMENT_UNIT, Limits
+from ringcoll._algorithms.schedule import WINDOW, messages_in_flight
+from ringcoll._settings import Settings
+
+NOTE_BYTES = 512  # as in csrc/host.h
+
+# Smaller segments pay more in per-message overhead; larger ones fall out of the cache. A message
+# through shared memory costs far less than one through MPI.
+_MPI_SEGMENT_BYTES = 1 << 20
+_SHM_SEGMENT_BYTES = 256 << 10
+_MOST_SEGMENT_BYTES = 4 << 20  # the buffers then stay within 64 MiB
+
+# In a fold every rank reads every payload, so the limit is on their total.
+_PAYLOADS_BYTES = 64 << 10
+_LEAST_FOLD_BYTES = 64
+# In shared memory a step costs only as much as copying this many bytes.
+_SHM_STEP_BYTES = 6 << 10
+# Two ranks send no more in a fold than round the ring, but copy and add twice as much.
+_MPI_PAIR_FOLD_BYTES = 128 << 10
+
+# The direct algorithm shares the buffer among all peers, so its segments are smaller. It is chosen
+# while a chunk takes few windows, and in shared memory also while its segments are large enough.
+_DIRECT_WINDOWS = 4
+_LARGE_ENOUGH_SEGMENT_BYTES = 16 << 10
+
+# From this size of array, reading a peer's memory beats two copies through the cache.
+SINGLE_COPY_BYTES = 4 << 20
+
+
+def limits_for(ranks: int, settings: Settings, all_shm: bool) -> Limits:
+    segment = settings.segment_bytes or (_SHM_SEGMENT_BYTES if all_shm else _MPI_SEGMENT_BYTES)
+    segment = min(max(segment, SEGMENT_UNIT), _MOST_SEGMENT_BYTES)
+    lines = -(-segment // LINE_BYTES)
+    buffer = messages_in_flight(1) * max(lines, ranks) * LINE_BYTES
+    if settings.algorithm != "auto":
+        return Limits(segment, buffer, 0, math.inf if settings.algorithm == "direct" else -1)
+
+    fold = _PAYLOADS_BYTES // ranks
+    if all_shm:
+        fold = min(fold, _SHM_STEP_BYTES * (ranks - 1))
+    elif ranks == 2:
+        fold = _MPI_PAIR_FOLD_BYTES
+    direct_segment = min(buffer // messages_in_flight(max(ranks - 1, 1)), segment)
+    direct: float = _DIRECT_WINDOWS * WINDOW * direct_segment
+    if all_shm and direct_segment >= _LARGE_ENOUGH_SEGMENT_BYTES:
+        direct = math.inf
+    return Limits(segment, buffer, min(max(fold, _LEAST_FOLD_BYTES), segment), direct)

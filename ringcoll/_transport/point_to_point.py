@@ -1,0 +1,106 @@
+"""Segments over mpi4py's point-to-point calls."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ringcoll._algorithms.choose import LINE_BYTES
+from ringcoll._algorithms.schedule import WINDOW, Schedule, messages_in_flight
+from ringcoll._health.deadlines import Waiter
+from ringcoll._runtime.mpi import Tag
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+
+class MpiChannel:
+    """Receives land in the channel's own buffers, never in the caller's arrays.
+
+    MPI cannot cancel a message that has begun to arrive, so a direct receive could write into an
+    array long after its call had failed.
+    """
+
+    messages = sent_bytes = 0
+
+    def __init__(self, comm: MPI.Intracomm, waiter: Waiter, buffer_bytes: int) -> None:
+        self._comm, self._wait = comm, waiter.wait
+        memory = np.empty(buffer_bytes * 3 // 2 + LINE_BYTES, np.uint8)  # untouched until needed
+        self._memory = memory[-memory.ctypes.data % LINE_BYTES :].data
+        self._buffers: dict[tuple[int, int], list[memoryview]] = {}
+        self._spare: list[memoryview] = []
+        self._senders: Iterator[int] = iter(())
+        self._receives: deque[tuple[MPI.Request, memoryview]] = deque()
+        self._taken = self._most_sends = 0
+        self._sends: deque[tuple[list[MPI.Request], Sequence[int], memoryview | None]] = deque()
+
+    def begin(self, schedule: Schedule, senders: Iterator[int]) -> None:
+        """`senders` names the sender of each segment to come, so that receives are posted early."""
+        size, depth = key = schedule.segment_bytes, schedule.depth
+        self._most_sends, ahead = messages_in_flight(depth), WINDOW * depth
+        if key not in self._buffers:
+            stride = size + -size % LINE_BYTES
+            starts = range(0, (self._most_sends + ahead) * stride, stride)
+            self._buffers[key] = [self._memory[start : start + size] for start in starts]
+        self._spare, self._senders = self._buffers[key], senders
+        self._post_receives(ahead)
+
+    def receive(self, source: int) -> memoryview:
+        request, buffer = self._receives[self._taken]
+        self._taken += 1
+        if not request.Test():
+            self._wait(request, source)
+        return buffer
+
+    def release(self) -> None:
+        """The segments that `receive` has returned are no longer needed."""
+        taken, self._taken = self._taken, 0
+        for _ in range(taken):
+            self._spare.append(self._receives.popleft()[1])
+        self._post_receives(taken)
+
+    def reserve(self) -> memoryview:
+        """A buffer for the next `send`."""
+        self.finish_sends(leaving=self._most_sends - 1)
+        return self._spare.pop()
+
+    def send(self, message: memoryview, targets: Sequence[int], buffer: memoryview | None) -> None:
+        """`buffer` is the reserved one that the message lies in, unless it lies in an array."""
+        self.finish_sends(leaving=self._most_sends - 1)
+        requests = [self._comm.Isend(message, target, Tag.SEGMENT) for target in targets]
+        self._sends.append((requests, targets, buffer))
+        self.messages += len(targets)
+        self.sent_bytes += len(targets) * len(message)
+
+    def finish_sends(self, leaving: int = 0) -> None:
+        while len(self._sends) > leaving:
+            requests, targets, buffer = self._sends[0]
+            for request, target in zip(requests, targets):
+                if not request.Test():
+                    self._wait(request, target)
+            self._sends.popleft()
+            if buffer is not None:
+                self._spare.append(buffer)
+
+    def progress(self) -> None:
+        """MPI moves nothing unless it is called."""
+        sends = (request for requests, _, _ in self._sends for request in requests)
+        all(request.Test() for request in sends)
+        all(request.Test() for request, _ in self._receives)
+
+    def close(self) -> None:
+        self._buffers.clear()
+        self._spare, self._memory = [], memoryview(b"")
+        for request, _ in self._receives:
+            if request:
+                request.Cancel()
+                request.Test()
+
+    def _post_receives(self, count: int) -> None:
+        for source in islice(self._senders, count):
+            buffer = self._spare.pop()
+            self._receives.append((self._comm.Irecv(buffer, source, Tag.SEGMENT), buffer))

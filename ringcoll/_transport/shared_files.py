@@ -1,0 +1,85 @@
+"""Gives the ranks of each host one piece of shared memory, or finds out together why not.
+
+It is an anonymous file (memfd) that the others open through /proc. It has no name for another user
+to find or for a crash to leave behind, and the size of /dev/shm does not limit it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from ringcoll._errors import RingError
+from ringcoll._extension import native
+from ringcoll._runtime.cores import cgroup_limits
+
+# Gives every rank's value.
+Share = Callable[[object], list[Any]]
+
+
+def map_together(share: Share, rank: int, owner: int, size: int, own: range) -> native.Mapping:
+    """All ranks get their host's memory, or all raise the same RingError.
+
+    `owner` makes this host's file. Each rank allocates its `own` bytes, which puts them near its
+    core, and turns a shortage into an error here, where later it would be a SIGBUS.
+    """
+    with ExitStack() as files:
+        address: tuple[str, int, int] | str | None = None
+        if not native:
+            address = "the C extension is not installed"
+        elif not hasattr(os, "memfd_create"):
+            address = "this system has no memfd_create"
+        elif rank == owner:
+            try:
+                address = _create(files, size)
+            except OSError as error:
+                address = f"shared memory could not be allocated ({error})"
+        path, *identity = raise_failures(share(address))[owner]
+
+        failure, doing = None, f"rank {owner}'s shared memory could not be opened"
+        try:
+            # In another PID namespace the path would lead somewhere else.
+            status = os.stat(path)
+            if [status.st_dev, status.st_ino] != identity:
+                raise FileNotFoundError(f"{path} is another file")
+            file = os.open(path, os.O_RDWR)
+            files.callback(os.close, file)
+            doing = "shared memory could not be allocated"
+            if own:
+                os.posix_fallocate(file, own.start, len(own))
+            mapping = native.Mapping(file, size)
+        except OSError as error:
+            failure = f"{doing} ({error})"
+        raise_failures(share(failure))  # the owner keeps the file open until all have answered
+        return mapping
+
+
+def raise_failures(answers: list[Any]) -> list[Any]:
+    """An answer that is a string says what went wrong."""
+    if ranks := [rank for rank, answer in enumerate(answers) if isinstance(answer, str)]:
+        raise RingError(f"on rank {ranks[0]}, {answers[ranks[0]]}", ranks)
+    return answers
+
+
+def _create(files: ExitStack, size: int) -> tuple[str, int, int]:
+    # Linux would not refuse too much: it would kill a process.
+    if size > (available := _available_bytes()):
+        raise OSError(f"the host's ranks need {size:,} bytes, and {available:,} are available")
+    file = os.memfd_create("ringcoll")
+    files.callback(os.close, file)
+    os.fchmod(file, 0o600)
+    os.ftruncate(file, size)
+    status = os.fstat(file)
+    return f"/proc/{os.getpid()}/fd/{file}", status.st_dev, status.st_ino
+
+
+def _available_bytes() -> int:
+    limits = [each[0] for each in cgroup_limits("memory", ("memory.limit_in_bytes",), "memory.max")]
+    with suppress(OSError):
+        found = re.findall(r"MemAvailable: *(\d+) kB", Path("/proc/meminfo").read_text())
+        limits += [int(kilobytes) << 10 for kilobytes in found]
+    return min(limits, default=2**62)

@@ -1,0 +1,52 @@
+"""Which ranks share a host, and the ring order that follows."""
+
+import os
+import socket
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from ringcoll._runtime.cores import allowed_cpus, quota_cores
+from ringcoll._transport.bootstrap import Bootstrap
+
+
+class Topology(NamedTuple):
+    hosts: tuple[tuple[int, ...], ...]  # each host's ranks, in the ring's order
+    neighbours: tuple[int, ...]  # the one of those that this rank is in
+    sharers: int  # how many ranks run on this machine
+    cores: float  # that they have between them
+
+    @property
+    def crowded(self) -> bool:
+        return self.sharers > self.cores
+
+
+class _Place(NamedTuple):
+    machine: tuple[str, str]
+    network: str
+    leader: int
+    cpus: set[int]
+
+
+def survey_hosts(bootstrap: Bootstrap) -> Topology:
+    boot = network = ""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        network = os.readlink("/proc/self/ns/net")
+    here = _Place((socket.gethostname(), boot), network, bootstrap.host_leader(), allowed_cpus())
+    places: list[_Place] = bootstrap.share(here)
+    first: dict[object, int] = {}
+    keys = [
+        (first.setdefault((place.machine, place.network), rank), place.leader)
+        for rank, place in enumerate(places)
+    ]
+    order = sorted(range(bootstrap.ranks), key=keys.__getitem__)
+    # MPICH takes a host that is listed twice for two. That counts only if the job has no other
+    # machine, where it is how one machine pretends to be several.
+    words = 2 if len(first) == 1 else 1
+    hosts = tuple(tuple(ranks) for _, ranks in groupby(order, lambda rank: keys[rank][:words]))
+    # A launcher may have bound each rank to its own cores.
+    cpus = [place.cpus for place in places if place.machine == here.machine]
+    neighbours = next(host for host in hosts if bootstrap.rank in host)
+    return Topology(hosts, neighbours, len(cpus), min(len(set().union(*cpus)), quota_cores()))

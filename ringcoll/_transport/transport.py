@@ -1,0 +1,151 @@
+"""Runs a call: the opening, in which the ranks agree, and then the walk through the schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from ringcoll._algorithms.schedule import Schedule
+from ringcoll._algorithms.steps import Step
+from ringcoll._extension import native
+from ringcoll._health import departures
+from ringcoll._kernels.work import Work
+from ringcoll._runtime.mpi import keep_forever
+from ringcoll._transport.connection import Connection
+from ringcoll._transport.opening import MpiOpening
+from ringcoll._transport.point_to_point import MpiChannel
+from ringcoll._transport.shared_memory import ShmChannel, open_in_memory
+
+_DISSENT = bytes(16)  # a digest that no call has
+
+
+class Traffic(NamedTuple):
+    messages: int
+    sent_bytes: int
+    waited_seconds: float
+
+
+class _Route(NamedTuple):
+    """A step's peers, by the channel that reaches them."""
+
+    senders: list[tuple[MpiChannel | ShmChannel, int]]
+    far_senders: list[int]
+    near_targets: list[int]
+    far_targets: list[int]
+    keeps: bool
+
+
+class Transport:
+    """Ranks on one host use shared memory if they can, and all others use mpi4py."""
+
+    def __init__(self, connection: Connection, label: Callable[[], str]) -> None:
+        self.monitor, self._label = connection.monitor, label
+        self.monitor.activity = self._activity
+        comm, waiter, limits = self.monitor.comm, connection.waiter, connection.limits
+        self._memory, self.whole_memory = connection.memory, connection.whole_memory
+        self._far = MpiChannel(comm, waiter, limits.buffer_bytes)
+        self._near: ShmChannel | None = None
+        self._neighbours = connection.topology.neighbours if self._memory else ()
+        if self._memory:
+            self._near = ShmChannel(self._memory, self._neighbours, waiter, self._far.progress)
+        self._opening: MpiOpening | native.SharedMemory
+        self._open: Callable[[bytes, bytes, Work | None], bool]
+        if self.whole_memory:
+            self._opening = self.whole_memory
+            self._open = partial(open_in_memory, self.whole_memory, self.monitor.rank)
+        else:
+            self._opening = MpiOpening(comm, connection.position, waiter, limits.fold_bytes)
+            self._open = self._opening.open
+        self.notes = self._opening.notes
+        self._routes: dict[Schedule, list[_Route]] = {}
+        self._transfer: Work | None = None
+
+    def run(self, work: Work) -> bool:
+        """Do the work if every rank has the same digest. If not, nothing has been written."""
+        if self.whole_memory and type(work) is native.Work:
+            return self.whole_memory.run(work)  # the same steps, in C
+        schedule, _, _, note = work.plan
+        if schedule.folds:
+            return self._open(work.digest, note, work)
+        if self.whole_memory:
+            self.whole_memory.set_running(True)
+        if agreed := self._open(work.digest, note, None):
+            self._transfer = work
+            self._walk(schedule, work)
+            self.monitor.check_unbroken()
+            self._transfer = None
+        if self.whole_memory:
+            self.whole_memory.set_running(False)
+        return agreed
+
+    def _walk(self, schedule: Schedule, work: Work) -> None:
+        """For each segment of each step: receive, reduce or keep, and send."""
+        near, far, routes = self._near, self._far, self._routes_of(schedule)
+        segments = work.segments()
+        far.begin(schedule, (r for i, _ in schedule.moves(segments) for r in routes[i].far_senders))
+        if near:
+            near.begin(schedule)
+        for step, segment in schedule.moves(segments):
+            senders, far_senders, near_targets, far_targets, keeps = routes[step]
+            received = [channel.receive(rank) for channel, rank in senders]
+            message = buffer = None
+            # A message leaves straight from the input or the output if it lies there in one piece.
+            if (near_targets or far_targets) and not (message := work.contiguous(step, segment)):
+                buffer = far.reserve()
+                message = buffer[: work.apply(step, segment, received, buffer)]
+            elif senders:
+                work.apply(step, segment, received, None)
+            if near:
+                near.release()
+            if far_senders:
+                far.release()
+            if message and (far_targets or buffer):
+                far.send(message, far_targets, buffer)
+            if message and near and near_targets:
+                near.send(message, near_targets)
+            if keeps and not (senders or buffer):  # last, so that no peer waits for this copy
+                work.apply(step, segment, received, None)
+        far.finish_sends()
+
+    def dissent(self, note: bytes) -> None:
+        """Open a call so that `run` returns False on every other rank."""
+        self._open(_DISSENT, note, None)
+
+    def traffic(self) -> Traffic:
+        parts = {self._opening, self._far, self._memory or self._far}
+        sent = sum(part.messages for part in parts), sum(part.sent_bytes for part in parts)
+        return Traffic(*sent, self._opening.waited_seconds)
+
+    def abandon(self, error: BaseException) -> None:
+        if not self.monitor.broken:
+            keep_forever(self)  # MPI may still use the buffers, and read the work's arrays
+        self.monitor.abandon(error)
+
+    def close(self, reason: str, in_use: bool = False) -> None:
+        """`in_use` means that another thread is inside a call, and still needs the buffers."""
+        if not in_use:
+            for part in {self._opening, self._far, self._memory or self._far}:
+                part.close()
+        self.monitor.leave(reason)
+        departures.closed_rings.append(self.monitor)
+        departures.free_closed_rings()
+
+    def _activity(self) -> tuple[int, str, bool]:
+        in_c = bool(self.whole_memory and self.whole_memory.transferring)
+        return self._opening.calls, self._label(), in_c or self._transfer is not None
+
+    def _routes_of(self, schedule: Schedule) -> list[_Route]:
+        if schedule not in self._routes:
+            self._routes[schedule] = list(map(self._route, schedule.steps))
+        return self._routes[schedule]
+
+    def _route(self, step: Step) -> _Route:
+        near = self._neighbours
+        return _Route(
+            [((rank in near and self._near) or self._far, rank) for rank in step.senders],
+            [rank for rank in step.senders if rank not in near],
+            [rank for rank in step.targets if rank in near],
+            [rank for rank in step.targets if rank not in near],
+            step.place is not None,
+        )

@@ -1,0 +1,28 @@
+#include "layout.h"
+
+/* As _algorithms/layout.py aligns a payload's chunks. */
+enum { PAYLOAD_UNIT = 8 };
+
+void fuse(Layout *layout) {
+    for (Side side = INPUT; side < SIDES; side++) {
+        Fusion *fusion = layout->sides + side;
+        int64_t *ends = fusion->ends, payload = 0;
+        fusion->bytes = fusion->longest_chunk = 0;
+        for (int64_t chunk = 0; chunk < fusion->chunks; chunk++) {
+            int64_t end = 0, packed = 0;
+            for (const Tensor *each = layout->tensors; each < layout->tensors + layout->count; each++) {
+                int64_t count = elements_in(each->cuts + side, chunk);
+                if (count) {
+                    end = aligned(end, each->room) + count * each->room;
+                    packed = aligned(packed, each->itemsize) + count * each->itemsize;
+                }
+                *ends++ = end;
+            }
+            fusion->bytes += packed;
+            fusion->longest_chunk = larger(fusion->longest_chunk, end);
+            if (side == INPUT) layout->payload_starts[chunk] = payload;
+            payload += aligned(packed, PAYLOAD_UNIT);
+        }
+        if (side == INPUT) layout->payload_starts[fusion->chunks] = payload;
+    }
+}

@@ -1,0 +1,74 @@
+/* The extension's entry point. _native.pyi has the signatures. */
+#define IMPORTS_NUMPY
+#include "native.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+static PyObject *instruction_set(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return PyUnicode_FromString(loops->name);
+}
+
+static PyObject *use_portable_loops(PyObject *Py_UNUSED(module), PyObject *portable) {
+    choose_loops(portable == Py_True);
+    Py_RETURN_NONE;
+}
+
+static PyObject *prefer_huge_pages(PyObject *Py_UNUSED(module), PyObject *args) {
+    unsigned long long start, bytes;
+    if (!PyArg_ParseTuple(args, "KK", &start, &bytes)) return NULL;
+#ifdef MADV_HUGEPAGE
+    uintptr_t skipped = -start % sysconf(_SC_PAGESIZE);
+    if (bytes > skipped) madvise((void *)(uintptr_t)(start + skipped), bytes - skipped, MADV_HUGEPAGE);
+#endif
+    Py_RETURN_NONE;
+}
+
+static PyObject *hash_of_bytes(PyObject *Py_UNUSED(module), PyObject *text) {
+    int64_t size = 0;
+    const char *bytes = memory_of(text, &size);
+    return PyErr_Occurred() ? NULL : PyLong_FromLongLong((int64_t)hash_bytes(bytes, size));
+}
+
+static PyObject *read_word_of_process(PyObject *Py_UNUSED(module), PyObject *args) {
+    int pid;
+    unsigned long long address, word;
+    if (!PyArg_ParseTuple(args, "iK", &pid, &address)) return NULL;
+    if (!read_process(pid, address, (char *)&word, sizeof word)) return PyErr_SetFromErrno(PyExc_OSError);
+    return PyLong_FromUnsignedLongLong(word);
+}
+
+static PyMethodDef functions[] = {
+    {"instruction_set", instruction_set, METH_NOARGS, NULL},
+    {"use_portable_loops", use_portable_loops, METH_O, NULL},
+    {"prefer_huge_pages", prefer_huge_pages, METH_VARARGS, NULL},
+    {"hash_bytes", hash_of_bytes, METH_O, NULL},
+    {"read_word_of_process", read_word_of_process, METH_VARARGS, NULL},
+    FASTCALL("bind", bind_work),
+    {"admit_torch", admit_torch, METH_VARARGS, NULL},
+    {"share_bytes", share_bytes, METH_VARARGS, NULL},
+    {"adasum_dots", adasum_dots, METH_VARARGS, NULL},
+    {"adasum_root", adasum_root, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "ringcoll._native", .m_size = -1, .m_methods = functions,
+};
+
+static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
+    PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
+    return type && PyModule_AddType(module, type) == 0 ? type : NULL;
+}
+
+PyMODINIT_FUNC PyInit__native(void) {
+    import_array();
+    choose_loops(false);
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !((schedule_type = add_type(module, &schedule_spec)) &&
+                    (layout_type = add_type(module, &layout_spec)) && (work_type = add_type(module, &work_spec)) &&
+                    (mapping_type = add_type(module, &mapping_spec)) && add_type(module, &shared_memory_spec) &&
+                    add_type(module, &dispatcher_spec)))
+        Py_CLEAR(module);
+    return module;
+}

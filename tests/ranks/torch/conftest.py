@@ -1,0 +1,32 @@
+"""tests/front_ends/test_backend.py starts these."""
+
+import os
+
+import pytest
+import torch.distributed as dist
+
+import ringcoll as rc
+import ringcoll.torch
+
+os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def world(request):
+    """Each module starts the backend again."""
+    dist.init_process_group("ringcoll", init_method="mpi://")
+    yield
+    if not request.session.testsfailed:  # or this rank would wait, with its failure unreported
+        rc.barrier()
+        dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def gloo(world):
+    return dist.new_group(backend="gloo")
+
+
+@pytest.fixture(params=["gloo", "ringcoll"])
+def group(request):
+    """A test that takes this shows that it expects of ringcoll what Gloo does."""
+    return request.getfixturevalue("gloo") if request.param == "gloo" else dist.group.WORLD
