@@ -29,6 +29,7 @@ from ringcoll._runtime.launcher import HELPER
 from ringcoll._runtime.mpi import allows_threads
 from ringcoll._runtime.queue import REENTERED, CallQueue
 from ringcoll._settings import read_settings
+from ringcoll._trace.recorder import recorder
 from ringcoll._transport.bootstrap import Bootstrap
 from ringcoll._transport.connection import Connection
 from ringcoll._transport.messages import Messages
@@ -61,7 +62,9 @@ class Communicator:
 
     def __init__(self, comm: MPI.Intracomm, given: Mapping[str, object], label: str) -> None:
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
-        bootstrap, self.settings = agree_on_settings(given, partial(Bootstrap, comm, label=label))
+        self._id = recorder.identify(comm)
+        agree = partial(agree_on_settings, given, partial(Bootstrap, comm, label=label))
+        bootstrap, self.settings = recorder.record(self._id, 0, f"new ring for {label}", agree)
         self.connection = connection = Connection(bootstrap, self.settings)
         self.topology, self._monitor = connection.topology, connection.monitor
         self._transport = transport = Transport(connection, self._label)
@@ -78,9 +81,11 @@ class Communicator:
             else Dispatcher(*steps)
         )
         self.call = self._dispatcher.call
+        self._enter: Callable[..., Any] = self._dispatcher.enter
         self.messages = Messages(self._monitor, self.settings, self.topology.crowded, self._break)
         departures.open_rings[self._monitor] = self._stop
         departures.backlogs[self._monitor] = self.drain
+        recorder.watch(self)
 
     def mpi_comm(self) -> MPI.Intracomm:
         self._monitor.check_usable()
@@ -96,6 +101,13 @@ class Communicator:
         timeout = read_settings({"timeout": seconds}).timeout
         self.settings = self.settings._replace(timeout=timeout)
         self.connection.waiter.settings = self.messages.settings = self.settings
+
+    def set_tracing(self, on: bool) -> None:
+        """Traced calls all queue, so that each is timed from its own turn."""
+        plain, traced = self._dispatcher.call, self._queued_call
+        if self.call in (plain, traced):
+            self.call = traced if on else plain
+            self._enter = self._traced_enter if on else self._dispatcher.enter
 
     def submit(self, task: Callable[[], Any], waiter_may_run: bool = False) -> Future[Any]:
         """Run `task` in the ring's thread, after earlier calls and before later ones."""
@@ -159,9 +171,17 @@ class Communicator:
             while dispatcher.inside:  # a call in another thread, which did not need to queue
                 time.sleep(0.001)
             self._monitor.check_usable()
-            return dispatcher.enter(function, x, out, name, **options)
+            return self._enter(function, x, out, name, **options)
 
         return self._queue.run(enter)
+
+    def _queued_call(self, function: Function, x: Any, out: Any, name: Any, **options: Any) -> Any:
+        return self._in_order(function, x, out, name, options)
+
+    def _traced_enter(self, function: Function, x: Any, out: Any, name: Any, **options: Any) -> Any:
+        enter = partial(self._dispatcher.enter, function, x, out, name, **options)
+        number, label = self._dispatcher.calls + 1, function.label(name)
+        return recorder.record(self._id, number, label, enter, lambda: self._transport.traffic()[2])
 
     def _differentiate(self, *arguments: Any) -> Outcome | None:
         from ringcoll._calls.gradients import Gradients  # which imports torch

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="set a variable on every rank, or pass on its value from here",
     )
     add("--mpi-args", action="append", default=[], metavar="FLAGS", help="more flags for mpiexec")
+    add("--trace", metavar="FILE", help="write a trace of all ranks, and say which were waited for")
     add("--dry-run", action="store_true", help="print the mpiexec command and stop")
     add("command", nargs=argparse.REMAINDER, help="a .py file or any command, and its arguments")
 
@@ -57,5 +58,6 @@ def main(options: argparse.Namespace) -> int:
         exported(options.x),
         split_flags(options.mpi_args),
         tag_output=options.tag_output,
+        trace=options.trace,
     )
     return launch(job, dry_run=options.dry_run)

@@ -15,6 +15,7 @@ from ringcoll._launch.mpiexec import find_mpiexec
 from ringcoll._launch.output import Output
 from ringcoll._launch.supervisor import supervise
 from ringcoll._settings import read_settings
+from ringcoll._trace.pipe import WANTED_VARIABLE
 
 # Open MPI sends other hosts only the variables that it is told to.
 _EXPORTED_PREFIXES = ("RINGCOLL_", "HOROVOD_", "PYTHON", "OMP_", "LD_LIBRARY_PATH")
@@ -29,6 +30,7 @@ class Launch:
     mpi_flags: list[str] = field(default_factory=list)
     tag_output: bool = False
     shown_ranks: Collection[int] | None = None
+    trace: str | None = None  # a path
 
 
 def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:
@@ -42,11 +44,12 @@ def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:
     mpiexec = find_mpiexec()
     exports = [name for name in os.environ if name.startswith(_EXPORTED_PREFIXES)]
     meeting_point = _meeting_point(hosts)
-    exports = sorted({"PATH", *exports, *meeting_point, *job.variables})
+    variables = job.variables | ({} if job.trace is None else {WANTED_VARIABLE: "1"})
+    exports = sorted({"PATH", *exports, *meeting_point, *variables})
     ranks = job.ranks or sum(hosts.values())
     starter = Starter(
         mpiexec.command(ranks, hosts, exports, job.mpi_flags),
-        os.environ | mpiexec.environment() | meeting_point | job.variables,
+        os.environ | mpiexec.environment() | meeting_point | variables,
         ranks,
     )
     if dry_run or verbose:
@@ -56,7 +59,8 @@ def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:
     if dry_run:
         return 0
     warn_after = read_settings({}).warn_after
-    return supervise(starter, program, Output(job.tag_output, job.shown_ranks), warn_after)
+    output = Output(job.tag_output, job.shown_ranks, job.trace)
+    return supervise(starter, program, output, warn_after)
 
 
 def _meeting_point(hosts: dict[str, int]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 # The kinds of frame.
 STDOUT, STDERR = "stdout", "stderr"
+TRACE = "trace"  # the records of the rank's calls
 START = "start"  # the rank's process group, and its host
 SIGNAL = "signal"  # the number of one that the process group has received
 EXIT = "exit"  # the status, negative for a signal

@@ -17,6 +17,7 @@ from ringcoll._launch.processes import FORWARDED, dying_with_parent, exit_status
 from ringcoll._launch.relay import PIPE_VARIABLE, relay
 from ringcoll._launch.runner import SIGNALLED_VARIABLE
 from ringcoll._runtime.cores import usable_cores
+from ringcoll._trace import pipe
 
 
 def _prepare_environment() -> None:
@@ -31,9 +32,9 @@ class _Relay:
 
     def __init__(self) -> None:
         self._rank = int(os.environ["RANK"])
-        pipes = _like_stdout(), os.pipe(), os.pipe()
+        pipes = _like_stdout(), os.pipe(), os.pipe(), os.pipe()
         readers, writers = zip(*pipes)
-        self.stdout, self.stderr, self._reports = writers
+        self.stdout, self.stderr, self._trace, self._reports = writers
         self._pid = os.fork()
         for end in readers if self._pid else (0, *writers):
             os.close(end)
@@ -43,6 +44,7 @@ class _Relay:
             os._exit(0)
         os.setpgid(self._pid, self._pid)
         os.environ.pop(PIPE_VARIABLE, None)
+        pipe.offer(self._trace)
 
     def report(self, kind: str, text: object) -> None:
         for frame in encode(self._rank, kind, str(text).encode()):
@@ -50,6 +52,7 @@ class _Relay:
                 os.write(self._reports, frame)
 
     def finish(self) -> None:
+        os.close(self._trace)
         os.close(self._reports)
         os.waitpid(self._pid, 0)
 

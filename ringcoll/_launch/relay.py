@@ -11,7 +11,7 @@ import select
 from collections.abc import Iterable
 from contextlib import suppress
 
-from ringcoll._launch.frames import STDERR, STDOUT, encode
+from ringcoll._launch.frames import STDERR, STDOUT, TRACE, encode
 from ringcoll._launch.processes import this_host
 from ringcoll._runtime.clock import awake_seconds
 
@@ -28,11 +28,11 @@ def pipe_address(pipe: int) -> str:
     return f"{this_host()},{os.fstat(pipe).st_ino},/proc/{os.getpid()}/fd/{pipe}"
 
 
-def relay(rank: int, stdout: int, stderr: int, reports: int) -> None:
+def relay(rank: int, stdout: int, stderr: int, trace: int, reports: int) -> None:
     """`reports` carries ready frames, and closes when the rank has ended."""
     target = _open_target()
-    kinds = {stdout: STDOUT, stderr: STDERR}
-    pipes, deadline = [stdout, stderr, reports], math.inf
+    kinds = {stdout: STDOUT, stderr: STDERR, trace: TRACE}
+    pipes, deadline = [*kinds, reports], math.inf
     # On this clock a long wait for a slow reader hardly counts, so the pipes are always emptied.
     while pipes and awake_seconds() < deadline:
         for pipe in select.select(pipes, [], [], None if reports in pipes else _TICK_SECONDS)[0]:

@@ -1,51 +1,48 @@
-"""A trace of the calls, in the JSON format that Perfetto and chrome://tracing open."""
+"""Horovod's timeline: ringcoll's trace, with a track for each of Horovod's names as well."""
 
-import json
-import threading
+from __future__ import annotations
+
 import time
-from typing import Any, TextIO
+from functools import cache
+from typing import TYPE_CHECKING
+
+from ringcoll._runtime.mpi import allows_threads, load_mpi
+from ringcoll._trace.gathering import Receiver, Sender
+from ringcoll._trace.recorder import recorder
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+_sink: Receiver | Sender | None = None
 
 
-class Timeline:
-    def __init__(self) -> None:
-        self.file: TextIO | None = None
-        self._lock = threading.Lock()
-        self._start = 0.0
-        self._tracks: dict[str, int] = {}
-
-    def start(self, path: str) -> None:
-        self.stop()
-        file = open(path, "w", encoding="utf-8")  # noqa: SIM115  (open until stop)
-        file.write("[" + json.dumps(_title("process_name", 0, "ringcoll")))
-        self._start, self._tracks, self.file = time.monotonic(), {}, file
-
-    def record(self, track: str, kind: str, made: float, began: float, fused: int) -> None:
-        """A call that has just finished. Each name has a track of its own."""
-        spans = [(f"NEGOTIATE_{kind}", made, began), (kind, began, time.monotonic())]
-        with self._lock:
-            if not self.file:
-                return
-            events = []
-            if track not in self._tracks:
-                self._tracks[track] = len(self._tracks) + 1
-                events.append(_title("thread_name", self._tracks[track], track))
-            for name, start, end in spans:
-                start = max(start, self._start)
-                times = {"ts": (start - self._start) * 1e6, "dur": max(end - start, 0) * 1e6}
-                place = {"ph": "X", "pid": 1, "tid": self._tracks[track]}
-                events.append({"name": name.upper(), **place, **times, "args": {"fused": fused}})
-            self.file.writelines(f",\n{json.dumps(event)}" for event in events)
-
-    def stop(self) -> None:
-        with self._lock:
-            if self.file:
-                self.file.write("]\n")
-                self.file.close()
-                self.file = None
+def start(path: str, comm: MPI.Intracomm) -> None:
+    """It waits for no other rank, since a program may call it on rank 0 alone."""
+    global _sink
+    stop()
+    threads = allows_threads()  # the records travel in a thread of their own
+    if comm.Get_rank() == 0 or threads:
+        _stop_at_finalize()
+        _sink = Sender(comm) if comm.Get_rank() else Receiver(comm if threads else None, path)
+        recorder.add(_sink)
 
 
-def _title(kind: str, track: int, name: str) -> dict[str, Any]:
-    return {"name": kind, "ph": "M", "pid": 1, "tid": track, "args": {"name": name}}
+def stop(exiting: bool = False) -> None:
+    global _sink
+    sink, _sink = _sink, None
+    if sink:
+        recorder.remove(sink)
+        sink.close(exiting)
 
 
-timeline = Timeline()
+def record(track: str, kind: str, made: float, began: float, fused: int) -> None:
+    """A call that has just finished."""
+    recorder.span(track, f"NEGOTIATE_{kind.upper()}", made, began, fused=fused)
+    recorder.span(track, kind.upper(), began, time.monotonic(), fused=fused)
+
+
+@cache
+def _stop_at_finalize() -> None:
+    """MPI_Finalize begins by deleting the attributes of COMM_SELF, while MPI still works."""
+    mpi = load_mpi()
+    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: stop()), None)

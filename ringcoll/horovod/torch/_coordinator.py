@@ -15,7 +15,8 @@ import ringcoll as rc
 from ringcoll._caller import call_site, deferred_site
 from ringcoll._errors import log, name_ranks
 from ringcoll._runtime.clock import awake_seconds
-from ringcoll.horovod._timeline import timeline
+from ringcoll._trace.recorder import recorder
+from ringcoll.horovod import _timeline as timeline
 from ringcoll.horovod.common.exceptions import HorovodInternalError
 from ringcoll.horovod.torch._ledger import Entry, Ledger, News
 from ringcoll.horovod.torch._requests import COMPARE, JOIN, Request, fused, zeros_for
@@ -56,7 +57,7 @@ class Coordinator:
             try:
                 began = time.monotonic()
                 results = request.run(self.ring, name)
-                if timeline.file:
+                if recorder.sinks:
                     timeline.record(_track(key), request.kind, began, began, 1)
                 return request.finish(results)
             except rc.MismatchError:
@@ -226,7 +227,7 @@ class Coordinator:
                 self._run_batch([each])
             return
         for (key, request), result in zip(batch, results):
-            if timeline.file and (pending := self._pending.get(key)):
+            if recorder.sinks and (pending := self._pending.get(key)):
                 timeline.record(_track(key), request.kind, pending.made, began, len(batch))
             self._settle(key, request.finish(result))
 

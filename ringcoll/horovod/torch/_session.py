@@ -10,7 +10,7 @@ from typing import Any
 import ringcoll as rc
 from ringcoll._ring import mpi_comm_of, ring_of_members
 from ringcoll._runtime.mpi import load_mpi
-from ringcoll.horovod._timeline import timeline
+from ringcoll.horovod import _timeline as timeline
 from ringcoll.horovod.common.exceptions import HorovodInternalError
 from ringcoll.horovod.common.process_sets import ProcessSet, global_process_set
 from ringcoll.horovod.torch._coordinator import Coordinator
@@ -27,8 +27,8 @@ class Session:
         across = [rank for rank in range(self.size) if places[rank, 0] == self.local_rank]
         self.cross_rank, self.cross_size = across.index(self.rank), len(across)
         self.homogeneous = bool((places[:, 1] == self.local_size).all())
-        # For making process sets, which the ring's own communicator may be too busy for.
-        self._comm = mpi_comm_of(ring).Dup()
+        # For making process sets and for the timeline, which the ring's own may be too busy for.
+        self.comm = mpi_comm_of(ring).Dup()
         self.sets = {0: global_process_set}
         self.coordinators = {global_process_set: Coordinator(ring)}
         global_process_set.ranks = list(range(self.size))
@@ -42,7 +42,7 @@ class Session:
         if any(other.ranks == ranks for other in self.sets.values()):
             raise ValueError(f"there is already a process set of ranks {ranks}")
         if self.rank in ranks:
-            ring = ring_of_members(self._comm, ranks, **_stall_settings())
+            ring = ring_of_members(self.comm, ranks, **_stall_settings())
             self.coordinators[process_set] = Coordinator(ring)
         process_set.process_set_id = next(n for n in itertools.count() if n not in self.sets)
         process_set._own_rank = self.rank
@@ -53,7 +53,7 @@ class Session:
         for process_set in process_sets:
             comm = process_set.mpi_comm
             own = process_set.ranks if comm is None else self._members_of(comm)
-            everyones = self._comm.allgather(own)
+            everyones = self.comm.allgather(own)
             if comm is None and any(ranks != own for ranks in everyones):
                 raise ValueError(f"the ranks passed different process sets to init: {everyones}")
             for ranks in sorted({tuple(ranks) for ranks in everyones if ranks or comm is None}):
@@ -73,12 +73,12 @@ class Session:
     def close(self) -> None:
         for process_set in reversed(list(self.sets.values())):
             self.remove(process_set)
-        self._comm.free()
+        self.comm.free()
 
     def _members_of(self, comm: Any) -> list[int]:
         if not comm:
             return []
-        return sorted(comm.Get_group().Translate_ranks(None, self._comm.Get_group()))
+        return sorted(comm.Get_group().Translate_ranks(None, self.comm.Get_group()))
 
 
 _NOT_STARTED = "Horovod has not been initialized: call hvd.init() first"
@@ -162,10 +162,10 @@ def init(comm: Any = None, process_sets: Sequence[ProcessSet] | str | None = Non
 
 def shutdown() -> None:
     global _session
+    timeline.stop()
     if _session:
         _session.close()
         _session = None
-    timeline.stop()
 
 
 @atexit.register
@@ -173,7 +173,7 @@ def _wind_down() -> None:
     """The rings are left to ringcoll's own exit handler, which tells the others why."""
     for coordinator in _session.coordinators.values() if _session else ():
         coordinator.closing = True
-    timeline.stop()
+    timeline.stop(exiting=True)
 
 
 def _agree_on_change(change: str) -> None:
@@ -208,9 +208,8 @@ def remove_process_set(process_set: ProcessSet) -> bool:
 
 
 def start_timeline(file_path: str, mark_cycles: bool = False) -> None:
-    """Rank 0 writes the trace. There are no cycles to mark."""
-    if session().rank == 0:
-        timeline.start(file_path)
+    """Rank 0 writes the trace of the ranks that call this. There are no cycles to mark."""
+    timeline.start(file_path, session().comm)
 
 
 def stop_timeline() -> None:

@@ -289,5 +289,6 @@ def test_timeline_shows_fusion(rank, tmp_path):
     if rank == 0:
         events = json.loads((tmp_path / "trace.json").read_text())
         spans = [event for event in events if event["name"] == "ALLREDUCE"]
-        assert len(spans) == 51 and max(span["args"]["fused"] for span in spans) > 1
+        assert sorted(span["pid"] for span in spans) == sorted([*range(hvd.size())] * 51)
+        assert max(span["args"]["fused"] for span in spans) > 1
         assert {"name": 'allreduce.a "quoted" name'} in [event["args"] for event in events]
