@@ -3,11 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ringcoll._bench.everyday import EverydayRow
+from ringcoll._bench.groups import GroupRow
 from ringcoll._bench.sweep import Row
 
 HEADER = (
     f"{'size':>9} {'time us':>10} {'algbw GB/s':>11} {'busbw GB/s':>11} {'wrong':>6} "
     f"{'MPI us':>10} {'MPI wrong':>10} {'speed-up':>9} {'add us':>10}"
+)
+EVERYDAY_HEADER = f"{'call':52} {'time us':>10} {'mpi4py us':>10} {'speed-up':>9} {'wrong':>6}"
+GROUPS_HEADER = (
+    f"{'time per tensor':52} {'few, ns':>10} {'many, ns':>10} {'growth':>9} {'wrong':>6}"
 )
 
 # Sizes in bytes against microseconds, by line label, by panel title.
@@ -22,14 +28,24 @@ def size_text(size: float) -> str:
     return f"{size:.4g} GiB"
 
 
+def _ratio_text(numerator: float, denominator: float) -> str:
+    """Of the times as they are printed."""
+    return f"{round(numerator, 2) / round(denominator, 2):8.2f}x"
+
+
 def row_text(row: Row) -> str:
     theirs = f"{'-':>10} {'-':>10} {'-':>9}"
     if row.mpi_us is not None:
-        theirs = f"{row.mpi_us:10.2f} {row.mpi_wrong:10} {row.mpi_us / row.time_us:8.2f}x"
+        theirs = f"{row.mpi_us:10.2f} {row.mpi_wrong:10} {_ratio_text(row.mpi_us, row.time_us)}"
     return (
         f"{size_text(row.bytes):>9} {row.time_us:10.2f} {row.algbw_gbs:11.3f} "
         f"{row.busbw_gbs:11.3f} {row.wrong:6} {theirs} {row.local_add_us:10.2f}"
     )
+
+
+def pair_text(row: EverydayRow | GroupRow) -> str:
+    title, first, second, wrong = row
+    return f"{title:52} {first:10.2f} {second:10.2f} {_ratio_text(second, first)} {wrong:6}"
 
 
 def panels_of(rows: Sequence[Row], library: str) -> Panels:
