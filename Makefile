@@ -37,7 +37,7 @@ lint: $(VENV)/.testable
 	"$(BIN)/lint-imports" --no-cache
 
 bench: $(VENV)/.testable
-	$(RUN) 2 scripts/benchmarks/cases.py
+	"$(BIN)/python" scripts/benchmarks/fair.py scripts/benchmarks/cases.py
 
 compare: $(VENV)/.testable
 	"$(BIN)/python" scripts/benchmarks/compare.py $(ARGS)

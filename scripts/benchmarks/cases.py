@@ -1,10 +1,11 @@
 """Cases that `ringcoll bench` does not sweep: axes, half precision, groups, Adasum, memory.
 
-mpiexec -n 2 python scripts/benchmarks/cases.py [CASE ...]
+python scripts/benchmarks/fair.py scripts/benchmarks/cases.py [CASE ...]
 """
 
 import resource
 import sys
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -12,8 +13,9 @@ from mpi4py import MPI
 from workloads import resnet50_shapes
 
 import ringcoll as rc
+from ringcoll._bench.cases import mpi_calls, rewriter
 from ringcoll._bench.report import size_text
-from ringcoll._bench.timing import race
+from ringcoll._bench.timing import REWRITE_BYTES, race
 
 MIB = 1 << 20
 world = MPI.COMM_WORLD
@@ -24,9 +26,21 @@ def filled(shape, dtype=np.float32):
     return np.full(shape, world.rank + 1, dtype)
 
 
-def compare(title, rivals, checks=()):
-    """Print each rival's time as a multiple of the first's. `checks` are (array, value) pairs."""
-    seconds = race(rivals)
+def compare(title, rivals, inputs, checks=(), mpi=None):
+    """Print each rival's time as a multiple of the first's. `checks` are (array, value) pairs.
+
+    `mpi` is a method's name and its arguments. The faster of its two forms counts.
+    """
+    large = sum(x.nbytes for x in inputs) >= REWRITE_BYTES
+    timed = partial(race, samples=9, rewrite=rewriter(*inputs) if large else None, barriers=large)
+    if mpi:
+        name, *buffers = mpi
+        plain, persistent = (partial(getattr(world, name + end), *buffers) for end in ("", "_init"))
+        with mpi_calls(name, lambda: plain(), persistent) as theirs:
+            seconds = timed(rivals | theirs)
+        seconds["MPI"] = min(map(seconds.pop, theirs))
+    else:
+        seconds = timed(rivals)
     assert all((array == value).all() for array, value in checks), f"wrong result in {title}"
     base = next(iter(seconds.values()))
     times = [f"{name} {each * 1e6:.2f} us ({each / base:.2f}x)" for name, each in seconds.items()]
@@ -46,19 +60,19 @@ def memory():
         "100 MiB": lambda: rc.allreduce(part, out=part),
         "1 GiB": lambda: rc.allreduce(x, out=x),
     }
-    compare(f"in place, {extra:.1f} MiB extra", rivals)
+    compare(f"in place, {extra:.1f} MiB extra", rivals, [x])
 
 
 def allreduce(size):
     x, ours, theirs = (filled(size // 4) for _ in range(3))
     rivals = {
         "ringcoll": lambda: rc.allreduce(x, out=ours),
-        "MPI": lambda: world.Allreduce(x, theirs),
         "without out=": lambda: rc.allreduce(x),
         "local add": lambda: np.add(x, ours, out=spare),
     }
     spare = filled(size // 4)
-    compare(f"allreduce {size_text(size)}", rivals, [(ours, TOTAL), (theirs, TOTAL)])
+    checks = [(ours, TOTAL), (theirs, TOTAL)]
+    compare(f"allreduce {size_text(size)}", rivals, [x], checks, ("Allreduce", x, theirs))
 
 
 def axes(size):
@@ -67,23 +81,24 @@ def axes(size):
     rivals = {
         "axis 0": lambda: rc.reduce_scatter(x, out=rows),
         "last axis": lambda: rc.reduce_scatter(x, -1, out=columns),
-        "MPI": lambda: world.Reduce_scatter_block(x, theirs),
     }
-    compare(f"reduce_scatter {size_text(size)}", rivals, [(rows, TOTAL), (columns, TOTAL)])
+    checks, mpi = [(rows, TOTAL), (columns, TOTAL)], ("Reduce_scatter_block", x, theirs)
+    compare(f"reduce_scatter {size_text(size)}", rivals, [x], checks, mpi)
     wholes = [np.zeros_like(x) for _ in range(3)]
     rivals = {
         "axis 0": lambda: rc.all_gather(rows, out=wholes[0]),
         "last axis": lambda: rc.all_gather(columns, -1, out=wholes[1]),
-        "MPI": lambda: world.Allgather(theirs, wholes[2]),
     }
-    compare(f"all_gather {size_text(size)}", rivals, [(whole, TOTAL) for whole in wholes])
+    checks, mpi = [(whole, TOTAL) for whole in wholes], ("Allgather", theirs, wholes[2])
+    compare(f"all_gather {size_text(size)}", rivals, [rows, columns, theirs], checks, mpi)
 
 
 def halves(size):
     dtypes = (np.float32, np.float16, ml_dtypes.bfloat16)
     pairs = [(filled(size // 4, dtype), filled(size // 4, dtype)) for dtype in dtypes]
     rivals = {x.dtype.name: lambda x=x, out=out: rc.allreduce(x, out=out) for x, out in pairs}
-    compare(f"{size // 4} elements", rivals, [(out, TOTAL) for _, out in pairs])
+    inputs = [x for x, _ in pairs]
+    compare(f"{size // 4} elements", rivals, inputs, [(out, TOTAL) for _, out in pairs])
 
 
 def group(name):
@@ -95,7 +110,7 @@ def group(name):
         "flat": lambda: rc.allreduce(flat, out=flat_out),
         "MPI loop": lambda: list(map(world.Allreduce, xs, theirs)),
     }
-    compare(name, rivals, [(out, TOTAL) for out in outs + theirs])
+    compare(name, rivals, [*xs, flat], [(out, TOTAL) for out in outs + theirs])
 
 
 def adasum(size):
@@ -105,7 +120,7 @@ def adasum(size):
         "Sum": lambda: rc.allreduce(x, out=summed),
         "Adasum": lambda: rc.allreduce(x, op=rc.Adasum, out=adapted),
     }
-    compare(size_text(size), rivals, [(summed, world.size), (adapted, 1)])
+    compare(size_text(size), rivals, [x], [(summed, world.size), (adapted, 1)])
 
 
 # Memory goes first: a process's peak never comes down.

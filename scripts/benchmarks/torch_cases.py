@@ -1,4 +1,7 @@
-"""torch.distributed on Gloo and on ringcoll, in turn within one job. For compare.py."""
+"""torch.distributed on Gloo and on ringcoll, in turn within one job. For compare.py.
+
+torch_cases.py SAMPLES
+"""
 
 import importlib.util
 import os
@@ -8,7 +11,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from workloads import race_and_report
+from workloads import race, report
 
 import ringcoll.torch  # noqa: F401  (registers the backend)
 from ringcoll._bench.report import size_text
@@ -16,7 +19,7 @@ from ringcoll._bench.report import size_text
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 dist.init_process_group("ringcoll", init_method="mpi://")
 groups = {"Gloo": dist.new_group(backend="gloo"), "ringcoll": dist.group.WORLD}
-rank, ranks = dist.get_rank(), dist.get_world_size()
+samples, ranks = int(sys.argv[1]), dist.get_world_size()
 
 
 def collective(name, size, dtype=torch.float32):
@@ -33,7 +36,8 @@ def collective(name, size, dtype=torch.float32):
         assert (tensors[0] == (1 if name.startswith("all_gather") else ranks)).all()
     whole.zero_()
     kind = "" if dtype == torch.float32 else ", bfloat16"
-    race_and_report(f"`{name}`, {size_text(size)}{kind}", rivals)
+    seconds = race(rivals, samples, rewrite=partial(tensors[-1].mul_, 1), barriers=True)
+    report(f"`{name}`, {size_text(size)}{kind}", seconds)
 
 
 def training(title, wrap):
@@ -44,14 +48,12 @@ def training(title, wrap):
         rivals[key] = partial(
             finetune.step, model, torch.optim.SGD(model.parameters(), 1e-4), batch
         )
-    race_and_report(f"{title} step of distilgpt2", rivals)
+    report(f"{title} step of distilgpt2", race(rivals, samples))
 
 
-for size in (16, 1 << 10, 16 << 10):
-    collective("all_reduce", size)
+# Gloo's threads lose milliseconds a call waiting for a core, which smaller sizes would mostly time.
 for name in ("all_reduce", "reduce_scatter_tensor", "all_gather_into_tensor"):
-    for size in (8 << 20, 64 << 20):
-        collective(name, size)
+    collective(name, 64 << 20)
 collective("all_reduce", 64 << 20, torch.bfloat16)
 
 if importlib.util.find_spec("transformers"):

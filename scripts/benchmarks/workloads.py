@@ -4,7 +4,8 @@ import json
 import runpy
 from pathlib import Path
 
-_race = runpy.run_path(str(Path(__file__).parents[2] / "ringcoll/_bench/timing.py"))["race"]
+_timing = runpy.run_path(str(Path(__file__).parents[2] / "ringcoll/_bench/timing.py"))
+race, REWRITE_BYTES = _timing["race"], _timing["REWRITE_BYTES"]
 
 
 def resnet50_shapes():
@@ -27,10 +28,9 @@ def resnet50_shapes():
     return [*shapes, (1000, 2048), (1000,)]
 
 
-def race_and_report(title, rivals, samples=9):
-    """Time the rivals in turn. Rank 0 prints a line of JSON for compare.py."""
+def report(title, seconds):
+    """Rank 0 prints a line of JSON for compare.py."""
     from mpi4py import MPI
 
-    seconds = _race(rivals, samples)
     if MPI.COMM_WORLD.rank == 0:
         print(json.dumps({"title": title, "seconds": seconds}), flush=True)

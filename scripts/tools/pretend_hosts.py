@@ -1,6 +1,6 @@
 """Runs a command on hosts made of network namespaces, joined by rate-limited links.
 
-    sudo python scripts/tools/pretend_hosts.py --hosts 3 -- python scripts/benchmarks/network.py
+    sudo python scripts/tools/pretend_hosts.py --hosts 3 --ranks-per-host 2 -- python job.py
 
 It needs root, iproute2 and MPICH, and removes the namespaces afterwards. No traffic leaves them.
 """

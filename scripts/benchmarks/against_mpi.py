@@ -1,0 +1,108 @@
+"""The sections of compare.py that run on each MPI library. Each yields its tables."""
+
+import io
+import sys
+from statistics import geometric_mean
+
+from peers import HERE, MPI_PACKAGES, ROOT, UnavailableError, bench, python_of, reports, run
+from speedups_plot import plot
+from tables import Table, duel, number, ratio, times
+
+from ringcoll._bench.cases import COLLECTIVES, DEFAULT_COLLECTIVES
+from ringcoll._bench.report import size_text
+from ringcoll._runtime.cores import usable_cores
+
+KIB, MIB = 1 << 10, 1 << 20
+
+
+def collectives(quick):
+    flags = ["--samples", 1, "--max-bytes", "1M", "--factor", 256] if quick else ["--samples", 9]
+    speedups = {name: {} for name in COLLECTIVES}  # [collective][peer][size]
+    for peer in MPI_PACKAGES:
+        try:
+            rows = bench(peer, *flags, "--collectives", *COLLECTIVES)["rows"]
+        except UnavailableError as error:
+            print(f"skipping a peer: {error}", file=sys.stderr)
+            continue
+        for row in rows:
+            by_size = speedups[row["collective"]].setdefault(peer, {})
+            by_size[row["bytes"]] = row["mpi_us"] / row["time_us"]
+    if not (peers := list(speedups["allreduce"])):
+        raise UnavailableError("no MPI library installs here")
+    plot(speedups, io.BytesIO() if quick else ROOT / "docs/compare.png")
+
+    table, headline = [], []
+    for name, by_peer in speedups.items():
+        means = [times(geometric_mean(by_size.values())) for by_size in by_peer.values()]
+        every = [(each, size, peer) for peer in peers for size, each in by_peer[peer].items()]
+        least, size, peer = min(every)
+        losses = f"{sum(each < 0.95 for each, _, _ in every)} of {len(every)}"
+        table.append([f"`{name}`", *means, f"{times(least)} at {size_text(size)}, {peer}", losses])
+        if name in DEFAULT_COLLECTIVES:
+            headline.append([f"`{name}`", *means, times(least)])
+    header = ["speed-up, geometric mean", *peers, "worst size"]
+    yield Table("collectives", [*header, f"under {times(0.95)}"], table)
+    yield Table("headline", header, headline, "README.md")
+
+
+def everyday(quick):
+    document = bench("Open MPI", "--everyday", "--samples", 1 if quick else 15)
+    rows = [[row["call"], *duel(row["mpi_us"], row["time_us"])] for row in document["everyday"]]
+    yield Table("everyday", ["call", "mpi4py, µs", "ringcoll, µs", "speed-up"], rows)
+    pairs = {row["group"]: (row["few_ns"], row["many_ns"]) for row in document["groups"]}
+    rows = [[title, *map(number, pair), ratio(*pair[::-1])] for title, pair in pairs.items()]
+    yield Table("groups", ["time per tensor", "fewer, ns", "more, ns", "growth"], rows)
+
+
+def link(quick):
+    sizes = [KIB, MIB] if quick else [KIB, 64 * KIB, 256 * KIB, MIB, 8 * MIB, 64 * MIB]
+    header, rows = ["size"], [[size_text(size)] for size in sizes]
+    for peer in ("MPICH", "Open MPI"):
+        command = [python_of(peer), HERE / "fair.py", HERE / "allreduce_sizes.py", *sizes]
+        found = reports([*command, "--samples", 1 if quick else 15], RINGCOLL_LINK="mpi")
+        header += [f"{peer}, µs", "ringcoll, µs", "speed-up"]
+        for row, seconds in zip(rows, found.values(), strict=True):
+            row += duel(seconds["MPI"] * 1e6, seconds["ringcoll"] * 1e6)
+    yield Table("link", header, rows)
+
+
+def memory(quick):
+    command = [python_of("MPICH"), HERE / "fair.py", HERE / "memory_cases.py", 1 if quick else 25]
+    found = reports(command)
+    offsets = found.pop("offsets")
+    rows = []
+    for title, seconds in found.items():
+        ours, add = seconds["allreduce"] * 1e6, seconds["add"] * 1e6
+        rows.append([title, number(ours), number(add), ratio(ours, add)])
+    yield Table("memory", ["8 MiB", "allreduce, µs", "local add, µs", "multiple"], rows)
+    fastest = min(offsets.values()) * 1e6
+    rows = [[key, number(each * 1e6), ratio(each * 1e6, fastest)] for key, each in offsets.items()]
+    header = ["bytes into a page: input, output", "all-gather, µs", "over the fastest"]
+    yield Table("offsets", header, rows)
+
+
+def network(quick):
+    python, tools = python_of("MPICH"), ROOT / "scripts/tools"
+    probe = [python, "-c", "import pretend_hosts; print(pretend_hosts.unavailable() or '')"]
+    if reason := run(probe, capture=True, PYTHONPATH=f"{ROOT}:{tools}").strip():
+        raise UnavailableError(reason)
+    small, large, rows = 64 * KIB, 16 * MIB, []
+    for hosts, ranks in [(2, 2)] if quick else [(2, 2), (2, 4), (3, 2)]:
+        layout = ["--hosts", hosts, "--ranks-per-host", ranks, "--megabits", 1000]
+        program = [python, HERE / "allreduce_sizes.py", small, large]
+        program += ["--samples", 1 if quick else 5, "--sample-seconds", 0.1, "--mpi-up-to", small]
+        found = reports([python, tools / "pretend_hosts.py", *layout, "--", *program])
+        bound = 2 * (hosts - 1) / hosts * large * 8 / 1e9 * 1e3
+        ours = found[large]["ringcoll"] * 1e3
+        rows.append(
+            [
+                f"{hosts} \N{MULTIPLICATION SIGN} {ranks}",
+                f"{hosts * ranks} on {usable_cores():g}",
+                *(number(bound), number(ours), f"{round(bound) / round(ours):.0%}"),
+                *duel(found[small]["MPI"] * 1e3, found[small]["ringcoll"] * 1e3),
+            ]
+        )
+    print("Where ranks outnumber cores they take turns, which lengthens every wait.")
+    header = ["hosts \N{MULTIPLICATION SIGN} ranks", "ranks on cores"]
+    header += ["16 MiB: bound, ms", "ringcoll, ms", "share of the bound"]
+    yield Table("network", [*header, "64 KiB: MPICH, ms", "ringcoll, ms", "speed-up"], rows)
