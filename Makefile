@@ -4,6 +4,8 @@ MPI ?= mpich
 VENV ?= .venv-$(MPI)
 # `make test TORCH=` leaves torch and its tests out.
 TORCH ?= torch==2.13.0
+# So does `JAX=` for JAX, which is left out with torch unless it is named: `TORCH= JAX=jax`.
+JAX ?= $(if $(TORCH),jax==0.10.2)
 
 BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install --quiet --no-compile
@@ -49,7 +51,7 @@ clean:
 	rm -rf .venv-* build dist *.egg-info ringcoll/*.so
 
 $(VENV)/.installed: PACKAGES = --editable ".[$(MPI),examples]"
-$(VENV)/.testable: PACKAGES = --editable ".[$(MPI),examples,test]" --editable dropin $(TORCH)
+$(VENV)/.testable: PACKAGES = --editable ".[$(MPI),examples,test]" --editable dropin $(TORCH) $(JAX)
 $(VENV)/.installed $(VENV)/.testable: setup.cfg setup.py $(wildcard ringcoll/csrc/*)
 	$(PYTHON) -m venv "$(VENV)"
 	$(PIP) $(PACKAGES)

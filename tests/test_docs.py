@@ -15,8 +15,9 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_an_example_runs_on_two_ranks(example, tmp_path):
-    if "torch" in EXAMPLES[example]:
-        pytest.importorskip("torch")
+    for library in ("jax", "torch"):
+        if library in EXAMPLES[example]:
+            pytest.importorskip(library)
     (script := tmp_path / "example.py").write_text(EXAMPLES[example] + "print('the end')\n")
     assert output_of(run([*RINGCOLL, "run", "-n", "2", script])).count("the end\n") == 2
 
