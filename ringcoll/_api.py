@@ -271,17 +271,7 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
     ring = communicator_for(comm, getattr(collective, "__name__", "submit"), kwargs.get("name"))
     if getattr(collective, "__module__", None) != __name__:
         return ring.submit(in_this_grad_mode(partial(collective, *args, **kwargs)))
-    kept = [*map(snapshot.of_arrays, args[:1]), *map(snapshot.of_option, args[1:])]
-    options = {
-        key: snapshot.of_arrays(value) if key in ("x", "xs", "out") else snapshot.of_option(value)
-        for key, value in kwargs.items()
-    }
-    out = kwargs.get("out")
-
-    def task() -> Any:
-        result = collective(*kept, **options)
-        return result if out is None else snapshot.with_out(result, options["out"], out)
-
+    task = snapshot.of_call(collective, args, kwargs)
     return ring.submit(in_this_grad_mode(task), waiter_may_run=True)
 
 

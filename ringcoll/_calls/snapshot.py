@@ -1,6 +1,7 @@
 """A submitted call's arguments as they are now, whatever the caller does to them later."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,30 @@ from ringcoll._arrays.containers import maker_of
 from ringcoll._arrays.torch_tensors import is_tensor, wants_grad
 
 
-def of_arrays(value: Any) -> Any:
+def of_call(
+    collective: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]
+) -> Callable[[], Any]:
+    """It takes over `options`."""
+    out = options.get("out")
+    for key, value in options.items():
+        options[key] = _of_arrays(value) if key in ("x", "xs", "out") else _of_option(value)
+    if args:
+        args = (_of_arrays(args[0]), *map(_of_option, args[1:]))
+    task = partial(collective, *args, **options)
+    return task if out is None else partial(_with_out, task, options["out"], out)
+
+
+def _of_arrays(value: Any) -> Any:
     """The same memory, in containers and views of its own."""
     if type(value) is np.ndarray:
         return value.view()
     if isinstance(value, list | tuple | Mapping):
         members = value.values() if isinstance(value, Mapping) else value
-        return maker_of(value)(list(map(of_arrays, members)))
+        return maker_of(value)(list(map(_of_arrays, members)))
     return value.detach() if is_tensor(value) and not wants_grad([value]) else value
 
 
-def of_option(value: Any) -> Any:
+def _of_option(value: Any) -> Any:
     if isinstance(value, list | np.ndarray):
         return value.copy()
     if isinstance(value, Iterator):
@@ -27,8 +41,8 @@ def of_option(value: Any) -> Any:
     return value.clone() if is_tensor(value) else value
 
 
-def with_out(result: Any, snapshot: Any, out: Any) -> Any:
+def _with_out(task: Callable[[], Any], snapshot: Any, out: Any) -> Any:
     """The result, with the caller's own `out` in place of its snapshot."""
-    if result is snapshot:
+    if (result := task()) is snapshot:
         return out
     return result and (out, *result[1:])  # None off the root, or a pair with the sizes

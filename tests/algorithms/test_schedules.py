@@ -98,7 +98,7 @@ def test_random_placements_never_deadlock():
                 assert play(hosts, collective, algorithm, add=max)[0].kept
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 8, 64, 256])
+@pytest.mark.parametrize("ranks", [2, 3, 8, 64, pytest.param(256, marks=pytest.mark.slow)])
 def test_the_ring_sends_the_least_and_direct_waits_twice(ranks):
     for algorithm, waits in ((Algorithm.RING, 2 * (ranks - 1)), (Algorithm.DIRECT, 2)):
         reports = play(hosts_of((ranks,)), Collective.ALLREDUCE, algorithm, segments=1, add=max)

@@ -40,6 +40,7 @@ def test_the_tensor_parallel_example():
     )
 
 
+@pytest.mark.slow
 def test_under_torchrun_it_says_how_to_launch():
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

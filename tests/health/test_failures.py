@@ -25,12 +25,12 @@ PATHS = {
     "mpi": {"RINGCOLL_LINK": "mpi"},
     "shm+mpi": TWO_HOSTS,
 }
-QUICK = {("single-copy", "direct"), ("mpi", "ring")}
+QUICK = ("single-copy", "direct")
 
 
 @pytest.fixture(
     params=[
-        pytest.param(path, marks=() if path in QUICK else pytest.mark.slow, id="-".join(path))
+        pytest.param(path, marks=() if path == QUICK else pytest.mark.slow, id="-".join(path))
         for path in product(PATHS, ["ring", "direct"])
     ]
 )
@@ -217,6 +217,7 @@ except rc.RingError as error:
     assert output_of(mpiexec(2, "-c", code)).count("finalized MPI") == 2
 
 
+@pytest.mark.slow
 def test_a_short_soak():
     output = output_of(
         run([sys.executable, ROOT / "scripts/tools/soak_faults.py", "--faults", "10"], 300)

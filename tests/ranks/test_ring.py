@@ -68,10 +68,20 @@ def test_a_bad_setting_on_one_rank(rank, monkeypatch):
         rc.Ring()
 
 
-def test_settings_that_differ(rank, needs):
+@pytest.mark.parametrize(
+    ("setting", "odd", "usual"),
+    [
+        ("segment_bytes", 128, 64),
+        ("link", "mpi", "auto"),
+        ("algorithm", "ring", "direct"),
+        ("levels", "flat", "auto"),
+        ("single_copy", "never", "auto"),
+    ],
+)
+def test_settings_that_differ(rank, needs, setting, odd, usual):
     needs(2)
-    with pytest.raises(rc.MismatchError, match=r"segment_bytes.* 128.* 64") as caught:
-        rc.Ring(segment_bytes=128 if rank == 1 else 64)
+    with pytest.raises(rc.MismatchError, match=rf"{setting}.* {odd}.* {usual}") as caught:
+        rc.Ring(**{setting: odd if rank == 1 else usual})
     assert caught.value.ranks == [1]
 
 
