@@ -46,6 +46,12 @@ def test_out_may_list_its_keys_in_another_order(size):
         assert (out["a"][0], out["b"][0]) == (size, 10 * size)
 
 
+def test_lengths_that_each_rank_has_had_before_but_never_together(ring, rank, size):
+    for lengths in ([1] * size, [2] * size, [1 + each % 2 for each in range(size)]):
+        result = rc.all_gather(np.full(lengths[rank], rank), comm=ring)
+        assert result.tolist() == np.repeat(range(size), lengths).tolist()
+
+
 def test_a_closed_ring_repeats_nothing():
     ring, x = rc.Ring(), np.ones(3)
     rc.allreduce(x, comm=ring)

@@ -125,9 +125,13 @@ def test_a_bad_call_raises_on_every_rank_and_writes_nothing(ring, rank, size, ne
     assert not out.any() and rc.allreduce(1, comm=ring) == size
 
 
-def test_a_wrong_out_is_found_once_the_root_has_said_its_shape(ring, rank, needs):
+@pytest.mark.parametrize(
+    ("wrong", "error", "message"),
+    [(np.zeros(4), ValueError, "out has shape"), (np.zeros(3, "f"), TypeError, "out has dtype")],
+)
+def test_a_wrong_out_is_found_once_the_root_has_spoken(ring, rank, needs, wrong, error, message):
     needs(2)
-    out = np.zeros(4 if rank == 1 else 3)
-    with pytest.raises(ValueError if rank == 1 else rc.PeerError, match="out has shape"):
+    out = wrong if rank == 1 else np.zeros(3)
+    with pytest.raises(error if rank == 1 else rc.PeerError, match=message):
         rc.broadcast(None if rank else np.ones(3), out=out, comm=ring)
     assert not out.any()
