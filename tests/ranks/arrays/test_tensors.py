@@ -126,3 +126,9 @@ def test_a_submitted_tensor_may_be_given_other_data(rank, size):
         if not rank:
             rc.barrier()
         assert future.result().tolist() == [size] * 3
+
+
+def test_a_tensor_as_an_option_is_read_each_time(rank, size):
+    root = torch.tensor(0)
+    for owner in (0, size - 1):
+        assert rc.broadcast(rank, root.fill_(owner)) == owner
