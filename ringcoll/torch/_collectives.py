@@ -1,7 +1,7 @@
 """torch.distributed's collectives in terms of ringcoll's. None of these tensors requires grad."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -86,6 +86,10 @@ def allreduce_coalesced(xs: Tensors, reduction: Reduction, *, comm: rc.Ring) -> 
 
 def reduce(xs: Tensors, reduction: Reduction, root: int, *, comm: rc.Ring) -> None:
     _check_root(root, "reduce", comm)
+    if len(xs) == 1:
+        rc.reduce(reduction.scaled(xs)[0], root, op=reduction.op, out=xs[0], comm=comm)
+        return
+    # There is no grouped reduce, and a call for each tensor could fail after some are written.
     out, name = xs if rc.rank(comm) == root else None, f"reduce to {root}"
     rc.grouped_allreduce(reduction.scaled(xs), op=reduction.op, out=out, comm=comm, name=name)
 
@@ -144,21 +148,11 @@ def reduce_scatter(
         _split_into([out], rc.reduce_scatter(whole, op=reduction.op, sizes=sizes, comm=comm))
 
 
-def all_to_all(outs: Tensors, xs: Tensors, name: str = "all_to_all", *, comm: rc.Ring) -> None:
-    with _checking(comm, name):
-        if not len(outs) == len(xs) == rc.size(comm):
-            raise ValueError(f"{name} needs one tensor for each of {rc.size(comm)} ranks")
-        if len({x.dtype for x in outs + xs}) > 1:
-            raise TypeError(f"{name} needs tensors of one dtype")
-        whole = torch.cat([x.reshape(-1) for x in xs])
-    sizes = [x.numel() for x in xs]
-    arriving = rc.all_to_all(np.array(sizes), comm=comm, name=name)
-    with _checking(comm, name):
-        for rank, (size, out) in enumerate(zip(arriving, outs)):
-            if size != out.numel():
-                message = f"rank {rank} sends {size} elements where {out.numel()} are expected"
-                raise rc.MismatchError(message, [rank])
-    _split_into(outs, rc.all_to_all(whole, sizes=sizes, comm=comm, name=name))
+def all_to_all(outs: Tensors, xs: Tensors, *, comm: rc.Ring) -> None:
+    with _checking(comm, "all_to_all"):
+        whole = torch.cat([x.reshape(-1) for x in _per_rank(xs, outs, "all_to_all", comm)])
+    sizes = _agreed_sizes(outs, xs, comm)
+    _split_into(outs, rc.all_to_all(whole, sizes=sizes, comm=comm))
 
 
 def all_to_all_single(
@@ -166,13 +160,20 @@ def all_to_all_single(
 ) -> None:
     with _checking(comm, "all_to_all_single"):
         outs, xs = _split_rows(out, out_rows, comm), _split_rows(x, x_rows, comm)
-    all_to_all(outs, xs, comm=comm)
+    if len(xs) != rc.size(comm) or not out.is_contiguous() or _share_storage(out, x):
+        return all_to_all(outs, xs, comm=comm)
+    sizes = _agreed_sizes(outs, xs, comm)
+    rc.all_to_all(x.reshape(-1), sizes=sizes, out=out.view(-1), comm=comm)
 
 
 def gather(outs: Tensors, x: torch.Tensor, root: int, *, comm: rc.Ring) -> None:
     _check_root(root, "gather", comm)
-    outs = outs if rc.rank(comm) == root else _only(x, None, comm)
-    all_to_all(outs, _only(x, root, comm), f"gather to {root}", comm=comm)
+    sizes = rc.gather(np.array([x.numel()]), root, comm=comm)
+    if sizes is not None:
+        with _checking(comm, "gather"):
+            _check_arriving(enumerate(sizes), _per_rank(outs, [x], "gather", comm))
+    if (whole := rc.gather(x.reshape(-1), root, comm=comm)) is not None:
+        _split_into(outs, whole)
 
 
 def gather_single(out: torch.Tensor, x: torch.Tensor, root: int, *, comm: rc.Ring) -> None:
@@ -186,8 +187,20 @@ def gather_single(out: torch.Tensor, x: torch.Tensor, root: int, *, comm: rc.Rin
 
 def scatter(out: torch.Tensor, xs: Tensors, root: int, *, comm: rc.Ring) -> None:
     _check_root(root, "scatter", comm)
-    xs = xs if rc.rank(comm) == root else _only(out, None, comm)
-    all_to_all(_only(out, root, comm), xs, f"scatter from {root}", comm=comm)
+    whole = sizes = None
+    if rc.rank(comm) == root:
+        with _checking(comm, "scatter"):
+            whole = torch.cat([x.reshape(-1) for x in _per_rank(xs, [out], "scatter", comm)])
+        sizes = [x.numel() for x in xs]
+    name = str(out.dtype)  # which the ranks that pass None would otherwise take from the root
+    (size,) = rc.scatter(sizes, root, comm=comm, name=name)
+    with _checking(comm, "scatter"):
+        _check_arriving([(root, size)], [out])
+    is_direct = out.is_contiguous()  # `whole` is a copy, so the two cannot overlap
+    part = out.view(-1) if is_direct else out.new_empty(out.numel())
+    rc.scatter(whole, root, sizes=sizes, out=part, comm=comm, name=name)
+    if not is_direct:
+        _split_into([out], part)
 
 
 def write(out: torch.Tensor, values: torch.Tensor) -> None:
@@ -196,8 +209,34 @@ def write(out: torch.Tensor, values: torch.Tensor) -> None:
         out.copy_(values)
 
 
-def _only(x: torch.Tensor, place: int | None, comm: rc.Ring) -> Tensors:
-    return [x if rank == place else x.new_empty(0) for rank in range(rc.size(comm))]
+def _per_rank(xs: Tensors, others: Tensors, collective: str, comm: rc.Ring) -> Tensors:
+    """`xs`, if it has a tensor for each rank, and the dtype of `others`."""
+    if len(xs) != rc.size(comm):
+        raise ValueError(f"{collective} needs one tensor for each of {rc.size(comm)} ranks")
+    if len({x.dtype for x in xs + others}) > 1:
+        raise TypeError(f"{collective} needs tensors of one dtype")
+    return xs
+
+
+def _agreed_sizes(outs: Tensors, xs: Tensors, comm: rc.Ring) -> list[int]:
+    """Those of `xs`. A rank that expects others reports it in place of its next call."""
+    sizes = [x.numel() for x in xs]
+    arriving = rc.all_to_all(np.array(sizes), comm=comm)
+    with _checking(comm, "all_to_all"):
+        _check_arriving(enumerate(arriving), _per_rank(outs, xs, "all_to_all", comm))
+    return sizes
+
+
+def _check_arriving(sizes: Iterable[tuple[int, int]], outs: Tensors) -> None:
+    for (rank, size), out in zip(sizes, outs):
+        if size != out.numel():
+            message = f"rank {rank} sends {size} elements where {out.numel()} are expected"
+            raise rc.MismatchError(message, [rank])
+
+
+def _share_storage(one: torch.Tensor, other: torch.Tensor) -> bool:
+    first, second = sorted((x.untyped_storage() for x in (one, other)), key=lambda s: s.data_ptr())
+    return bool(second.data_ptr() < first.data_ptr() + first.nbytes())
 
 
 def _split_rows(x: torch.Tensor, rows: list[int], comm: rc.Ring) -> Tensors:

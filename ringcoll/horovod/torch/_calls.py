@@ -80,18 +80,25 @@ def reducing(
     return Call(kind, name, process_set, build)
 
 
-def gathering(name: str | None, process_set: ProcessSet) -> Call:
-    return Call("allgather", name, process_set, lambda xs, _: requests.moving("allgather", xs))
+def gathering(name: str | None, process_set: ProcessSet, is_pickle: bool = False) -> Call:
+    def build(tensors: Tensors, ranks: int) -> Request:
+        return requests.moving("allgather", tensors, is_pickle=is_pickle)
+
+    return Call("allgather", name, process_set, build)
 
 
-def broadcasting(root: int, name: str | None, process_set: ProcessSet, in_place: bool) -> Call:
+def broadcasting(
+    root: int, name: str | None, process_set: ProcessSet, in_place: bool, is_pickle: bool = False
+) -> Call:
     """`root` is a rank among all of Horovod's, not within the set."""
 
     def build(tensors: Tensors, ranks: int) -> Request:
         members = process_set.ranks or []
         if root not in members:
             raise ValueError(f"root_rank {root!r} is not one of the ranks {members}")
-        return requests.moving("broadcast", tensors, in_place, argument=members.index(root))
+        return requests.moving(
+            "broadcast", tensors, in_place, argument=members.index(root), is_pickle=is_pickle
+        )
 
     return Call("broadcast", name, process_set, build)
 

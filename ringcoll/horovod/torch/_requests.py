@@ -48,6 +48,7 @@ class Request:
     terms: str = ""  # what the ranks must agree on, though the ring does not see it
     argument: Any = None  # a broadcast's root, an alltoall's splits, a join's time or a Note
     error: str | None = None
+    is_pickle: bool = False  # its one tensor's length is unknown to the other ranks
 
     def summary(self) -> Summary:
         shapes = tuple((tuple(x.shape), x.dtype) for x in self.tensors if self.kind == "allreduce")
@@ -66,6 +67,10 @@ class Request:
         if self.kind == "reducescatter":
             op = self.op or rc.Sum
             return rc.grouped_reduce_scatter(xs, op=op, sizes="balanced", comm=ring, name=name)
+        if self.kind == "allgather" and self.is_pickle:
+            return rc.all_gather(xs[0], return_sizes=True, comm=ring, name=name)
+        if self.kind == "broadcast" and self.is_pickle:
+            return rc.broadcast(xs[0] if xs else None, self.argument, comm=ring, name=name)
         if self.kind == "allgather":
             return rc.grouped_all_gather(xs, comm=ring, name=name)
         if self.kind == "broadcast":
@@ -76,8 +81,8 @@ class Request:
             return rc.all_to_all(xs[0], sizes=self.argument, comm=ring, name=name), arriving
         if self.kind == COMPARE:
             own = np.frombuffer(self.argument.pickled, np.uint8)
-            data, lengths = rc.grouped_all_gather([own, np.array([len(own)])], comm=ring, name=name)
-            return dict(enumerate(np.split(data, lengths.cumsum()[:-1])))
+            data, lengths = rc.all_gather(own, return_sizes=True, comm=ring, name=name)
+            return dict(enumerate(np.split(data, np.cumsum(lengths)[:-1])))
         return rc.barrier(ring)
 
 

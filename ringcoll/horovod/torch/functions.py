@@ -10,14 +10,13 @@ import torch
 
 from ringcoll.horovod._pickling import dumps
 from ringcoll.horovod.common.process_sets import ProcessSet, global_process_set
-from ringcoll.horovod.torch._calls import broadcasting
+from ringcoll.horovod.torch._calls import broadcasting, gathering
 from ringcoll.horovod.torch._compare import gather, require_same
 from ringcoll.horovod.torch._overlap import overlapping, overwrite, same_values
 from ringcoll.horovod.torch._parameters import Named
 from ringcoll.horovod.torch._session import rank
 from ringcoll.horovod.torch._sparse import zero_missing_gradients
 from ringcoll.horovod.torch._state import layout_of, load, require_same_parameters
-from ringcoll.horovod.torch.mpi_ops import broadcast_, grouped_allgather
 
 
 def broadcast_parameters(params: Any, root_rank: int) -> None:
@@ -98,19 +97,14 @@ def broadcast_object(
     name: str | None = None,
     process_set: ProcessSet = global_process_set,
 ) -> Any:
-    data = _as_tensor(obj) if rank() == root_rank else None
-    length = torch.tensor(0 if data is None else len(data), device="cpu")
-    broadcast_(length, root_rank, name and f"{name} length", process_set)
-    if data is None:
-        data = torch.empty(int(length), dtype=torch.uint8, device="cpu")
-    broadcast_(data, root_rank, name, process_set)
+    call = broadcasting(root_rank, name, process_set, in_place=False, is_pickle=True)
+    data = call.run([_as_tensor(obj)] if rank() == root_rank else [])
     return obj if rank() == root_rank else pickle.loads(data.numpy())
 
 
 def allgather_object(obj: Any, name: str | None = None) -> list[Any]:
-    own = _as_tensor(obj)
-    data, lengths = grouped_allgather([own, torch.tensor([len(own)], device="cpu")], name)
-    return [pickle.loads(part.numpy()) for part in data.split(lengths.tolist())]
+    data, lengths = gathering(name, global_process_set, is_pickle=True).run([_as_tensor(obj)])
+    return [pickle.loads(part.numpy()) for part in data.split(lengths)]
 
 
 def _as_tensor(obj: object) -> torch.Tensor:

@@ -35,6 +35,18 @@ def test_shapes_that_differ(async_op):
         dist.all_gather_into_tensor(whole, torch.ones(2), async_op=async_op).wait()
 
 
+def test_outputs_that_do_not_fit_are_left_alone():
+    xs = None if RANK else [torch.ones(2)] * SIZE
+    with pytest.raises(rc.RingError, match="rank 0 sends 2 elements where 3"):
+        dist.scatter(out := torch.zeros(2 + (RANK == 1)), xs)
+    with pytest.raises(rc.MismatchError, match="float64"):
+        dist.scatter(out.double()[:2] if RANK == 1 else out, xs)
+    rows = [2, 0, *[1] * (SIZE - 2)] if RANK == 1 else None
+    with pytest.raises(rc.RingError, match="rank 0 sends 1 elements where 2"):
+        dist.all_to_all_single(whole := torch.zeros(SIZE), torch.ones(SIZE), rows)
+    assert not out.any() and not whole.any()
+
+
 @pytest.mark.parametrize("count", [1, 3, 100_000])
 def test_a_message_of_the_wrong_size(count):
     if RANK == 1:
