@@ -1,11 +1,13 @@
 """Starts a job through MPI's own launcher."""
 
+import math
 import os
 import shlex
 import shutil
 import socket
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ringcoll._launch import runner
@@ -13,12 +15,13 @@ from ringcoll._launch.hosts import Host, place
 from ringcoll._launch.job import Starter
 from ringcoll._launch.mpiexec import find_mpiexec
 from ringcoll._launch.output import Output
-from ringcoll._launch.supervisor import supervise
+from ringcoll._launch.supervisor import Patience, supervise
 from ringcoll._settings import read_settings
 from ringcoll._trace.pipe import WANTED_VARIABLE
 
 # Open MPI sends other hosts only the variables that it is told to.
 _EXPORTED_PREFIXES = ("RINGCOLL_", "HOROVOD_", "PYTHON", "OMP_", "LD_LIBRARY_PATH")
+_GRACE_SECONDS = 30.0  # as long as Slurm and Kubernetes wait by default before they kill
 
 
 @dataclass
@@ -58,9 +61,17 @@ def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:
         print(*assignments, command, file=sys.stdout if dry_run else sys.stderr)
     if dry_run:
         return 0
-    warn_after = read_settings({}).warn_after
+    patience = Patience(read_settings({}).warn_after, _grace())
     output = Output(job.tag_output, job.shown_ranks, job.trace)
-    return supervise(starter, program, output, warn_after)
+    return supervise(starter, program, output, patience)
+
+
+def _grace() -> float:
+    text = os.environ.get("RINGCOLL_GRACE") or _GRACE_SECONDS
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text) or math.inf
+    raise ValueError(f"RINGCOLL_GRACE must be a number of seconds, or 0 for ever, not {text!r}")
 
 
 def _meeting_point(hosts: dict[str, int]) -> dict[str, str]:

@@ -10,6 +10,7 @@ class Outcome:
 
     def __init__(self) -> None:
         self.statuses: dict[int, int] = {}  # in the order in which the ranks ended
+        self.announced: tuple[int, int] | None = None  # the first failure, if told before its exit
         self.signals: dict[int, set[int]] = defaultdict(set)  # that each rank has had
 
     def stops_the_others(self, rank: int) -> bool:
@@ -17,8 +18,16 @@ class Outcome:
         status = self.statuses[rank]
         return status < 0 or (status > 0 and not self.signals[rank])
 
+    def announce(self, rank: int, status: int) -> None:
+        """Ranks that this one brings down may end before it does."""
+        if status and not self.announced and not any(self.statuses.values()):
+            self.announced = rank, status
+
     def first_failure(self, received: Sequence[int]) -> tuple[int, str] | None:
         """Its status and a description. `received` are the launcher's own signals."""
+        if self.announced:
+            rank, status = self.announced
+            return status, f"rank {rank} failed first: it exited with status {status}"
         for rank, status in self.statuses.items():
             # Any other SIGTERM is how the job was ended, after the real failure.
             if status and (signal.SIGTERM in received or signal.SIGTERM not in self.signals[rank]):

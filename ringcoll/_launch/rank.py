@@ -5,14 +5,16 @@ group's signals by itself, and the wrapper only reports them.
 """
 
 import os
+import select
 import signal
+import socket
 import subprocess
 import threading
 import time
 import tty
 from contextlib import suppress
 
-from ringcoll._launch.frames import EXIT, MPICH_FILE, SHM_FILE, SIGNAL, START, encode
+from ringcoll._launch.frames import EXIT, EXITING, MPICH_FILE, SHM_FILE, SIGNAL, START, encode
 from ringcoll._launch.processes import FORWARDED, dying_with_parent, exit_status, place, this_host
 from ringcoll._launch.relay import PIPE_VARIABLE, relay
 from ringcoll._launch.runner import SIGNALLED_VARIABLE
@@ -67,16 +69,22 @@ def _like_stdout() -> tuple[int, int]:
     return os.pipe()
 
 
-def _report_signals(relay: _Relay) -> None:
-    """To the launcher, and to `runner.py`, for which a pipe becomes readable."""
-    reader, writer = os.pipe()
+def _report_signals(relay: _Relay) -> int:
+    """To the launcher, and to `runner.py`. Returns this end of the socket to the latter."""
+    reader, writer = (end.detach() for end in socket.socketpair())
     os.set_inheritable(reader, True)
-    os.environ[SIGNALLED_VARIABLE] = str(reader)
+    os.environ[SIGNALLED_VARIABLE] = f"{reader},{os.fstat(reader).st_ino}"
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     for number in FORWARDED:
         signal.signal(number, lambda number, _: relay.report(SIGNAL, number))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, FORWARDED)
+    return writer
+
+
+def _report_exiting(relay: _Relay, runner: int) -> None:
+    select.select([runner], [], [])
+    relay.report(EXITING, os.read(runner, 1)[0])
 
 
 def _report_shm_files(relay: _Relay, pid: int) -> None:
@@ -91,7 +99,7 @@ def _report_shm_files(relay: _Relay, pid: int) -> None:
         relay.report(SHM_FILE, path.decode())
 
 
-def _run(command: list[str], relay: _Relay) -> int:
+def _run(command: list[str], relay: _Relay, runner: int) -> int:
     try:
         child = subprocess.Popen(
             command,
@@ -108,6 +116,7 @@ def _run(command: list[str], relay: _Relay) -> int:
             os.close(end)
     relay.report(START, f"{os.getpgrp()} {this_host()}")
     threading.Thread(target=_report_shm_files, args=(relay, child.pid), daemon=True).start()
+    threading.Thread(target=_report_exiting, args=(relay, runner), daemon=True).start()
     return child.wait()
 
 
@@ -118,8 +127,7 @@ def main(command: list[str]) -> int:
         os.setpgrp()
     _prepare_environment()
     relay = _Relay()
-    _report_signals(relay)
-    status = _run(command, relay)
+    status = _run(command, relay, _report_signals(relay))
     relay.report(EXIT, status)
     relay.finish()
     return exit_status(status)

@@ -6,9 +6,10 @@ import signal
 import sys
 import time
 from contextlib import closing, suppress
+from typing import NamedTuple
 
 from ringcoll._errors import name_ranks
-from ringcoll._launch.frames import EXIT, MPICH_FILE, SHM_FILE, SIGNAL, START, Frame
+from ringcoll._launch.frames import EXIT, EXITING, MPICH_FILE, SHM_FILE, SIGNAL, START, Frame
 from ringcoll._launch.job import Job, Starter
 from ringcoll._launch.kill import Group, kill_here
 from ringcoll._launch.outcome import Outcome
@@ -25,7 +26,14 @@ _TICK_SECONDS = 0.05
 _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
-def supervise(starter: Starter, program: list[str], output: Output, warn_after: float) -> int:
+class Patience(NamedTuple):
+    """In seconds."""
+
+    warn_after: float  # from the first rank's end
+    grace: float  # from a signal, for the others to save once a rank has exited with a status
+
+
+def supervise(starter: Starter, program: list[str], output: Output, patience: Patience) -> int:
     """The status of the first rank that failed, else mpiexec's."""
     # The output closes last, so that a signal can end a launcher that only waits for a reader.
     with (
@@ -34,7 +42,7 @@ def supervise(starter: Starter, program: list[str], output: Output, warn_after: 
         closing(Forwarder(starter)) as forwarder,
         closing(Job(starter, program)) as job,
     ):
-        status = _Supervisor(job, starter.ranks, forwarder, received, output, warn_after).run()
+        status = _Supervisor(job, starter.ranks, forwarder, received, output, patience).run()
     error = output.error
     if error and not isinstance(error, BrokenPipeError):
         with suppress(OSError):
@@ -54,14 +62,17 @@ class _Supervisor:
         forwarder: Forwarder,
         received: list[int],
         output: Output,
-        warn_after: float,
+        patience: Patience,
     ) -> None:
-        self._job, self._ranks, self._output, self._warn_after = job, ranks, output, warn_after
+        self._job, self._ranks, self._output = job, ranks, output
+        self._warn_after, self._grace = patience
         self._forwarder, self._received, self._signals_seen = forwarder, received, 0
         self._outcome = Outcome()
         self._shm_files: set[bytes] = set()
         self._now = awake_seconds()
         self._first_exit_at = self._ending_since = math.inf
+        self._signalled_at = math.inf
+        self._failed_after_signal = False
         # The ranks wait for a slow reader, but not while their reports matter.
         self._read_until = 0.0
         self._own_status: int | None = None  # where the launcher has its own reason to end the job
@@ -105,12 +116,19 @@ class _Supervisor:
         elif kind == SIGNAL:
             self._outcome.signals[rank].add(int(payload))
             self._forwarder.note_report(rank, int(payload), self._now)
+            self._signalled_at = self._now
+        elif kind == EXITING:
+            self._failed_after_signal |= bool(int(payload))
+            if self._ending_since > self._now:
+                self._outcome.announce(rank, int(payload))
         elif kind == EXIT:
             self._outcome.statuses[rank] = int(payload)
             self._forwarder.groups.pop(rank, None)
             self._first_exit_at = min(self._first_exit_at, self._now)
             if self._outcome.stops_the_others(rank):
                 self._begin_ending()
+            elif int(payload):
+                self._failed_after_signal = True
         elif kind == SHM_FILE:
             self._shm_files.update(MPICH_FILE.findall(payload))
         else:
@@ -145,6 +163,8 @@ class _Supervisor:
         if self._output.error and not self._received:
             self._begin_ending(_status_for(self._output.error))
         if self._job.mpiexec.poll() is not None:
+            self._begin_ending()
+        if self._failed_after_signal and self._now - self._signalled_at > self._grace:
             self._begin_ending()
         if self._steps and self._now - self._ending_since > self._steps[0][0]:
             self._steps.pop(0)[1]()

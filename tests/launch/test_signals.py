@@ -74,6 +74,32 @@ def test_a_long_save():
     )
 
 
+def assert_keeps_its_status(peers_call, grace):
+    code = f"""
+import signal, sys, time, ringcoll as rc
+from mpi4py import MPI
+got = []
+signal.signal(signal.SIGUSR1, lambda *_: got.append(1))
+rc.barrier()
+print("ready")
+while not got:
+    time.sleep(0.02)
+sys.exit(5) if rc.rank() else {peers_call}
+"""
+    with live_job(*TWO_RANKS, *python(code), variables={"RINGCOLL_GRACE": grace}) as job:
+        job.expect("ready", 2)
+        job.signal_launcher(SIGUSR1)
+        assert job.finish() == 5, job.output
+    assert b"rank 1 failed first: it exited with status 5" in job.output
+
+
+@pytest.mark.slow
+def test_an_exit_after_a_signal_ends_the_job_with_its_status():
+    side_by_side(
+        assert_keeps_its_status, ("rc.barrier()", "0"), ("MPI.COMM_WORLD.recv(source=1)", "1")
+    )
+
+
 def assert_ends_the_job(command, number, code):
     with live_job(*command, *python(code)) as job:
         job.expect("ready", 2)
