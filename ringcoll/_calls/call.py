@@ -20,6 +20,8 @@ class Call:
     outputs: list[Operand] | None = None
     # Whether equal facts about another call's memory and options would make it the same call.
     is_repeatable = True
+    # Ranks that pass None get the root's kind of value. It is this rank's until the root has said.
+    _roots_kind = 0
 
     def __init__(
         self,
@@ -56,6 +58,8 @@ class Call:
             return
         if not self.lacks_input:
             self._add(read_input(x))
+            if rules.only_root_reads:
+                self._roots_kind = self.inputs[0].kind._value_
         if out is not None:
             self.outputs = [read_output(out)]
             if not self.lacks_input:
@@ -64,16 +68,19 @@ class Call:
     def digest(self) -> int:
         """Of all that the ranks must agree on, but the name. Tuples of integers hash alike in
         every process."""
-        return hash((*self._digests, *self.specs))
+        return hash((self._roots_kind, *self._digests, *self.specs))
 
     def described(self) -> tuple[Any, ...]:
-        """The root's input, for `adopt` on the ranks that passed None."""
+        """The root's input, for `adopt` on the other ranks."""
         (operand,), ((shape, _, lengths, _),) = self.inputs, self.specs
         meaning = operand.meaning and tuple(operand.meaning)
         return shape, operand.element.packed(), operand.kind._value_, meaning, lengths
 
     def adopt(self, description: tuple[Any, ...]) -> None:
         shape, element, kind, meaning, lengths = description
+        self._roots_kind = kind
+        if not self.lacks_input:
+            return
         self.sizes = self.sizes or lengths
         self._add(
             stand_in(shape, unpack_element(element), Kind(kind), meaning and Meaning(*meaning))

@@ -80,7 +80,7 @@ class Executor:
             news = read_notes(self.share(note) if _TOO_LONG in notes else notes)
             if news is not None:
                 try:
-                    if call.lacks_input:
+                    if call.rules.only_root_reads:
                         call.adopt(news[call.options.root or 0])
                     extents = tuple(zip(*news)) if call.rules.lengths_vary else ()
                     attempt = self._prepare(call, extents, short_note)

@@ -132,3 +132,13 @@ def test_a_tensor_as_an_option_is_read_each_time(rank, size):
     root = torch.tensor(0)
     for owner in (0, size - 1):
         assert rc.broadcast(rank, root.fill_(owner)) == owner
+
+
+@pytest.mark.parametrize("function", [rc.broadcast, rc.scatter])
+def test_a_rank_that_passes_none_gets_the_roots_kind_of_value(rank, size, function):
+    for x in [np.ones(size), torch.ones(size, dtype=torch.float64)] * 2:
+        given = x if rank == 0 else None if rank == 1 else np.zeros(size)
+        result = function(given)
+        assert type(result) is (type(x) if rank < 2 else np.ndarray) and result[0] == 1
+    for x in [1.5, np.array(1.5)] * 2:
+        assert type(rc.broadcast(None if rank else x)) is type(x)
