@@ -27,7 +27,7 @@ _MPI_PAIR_FOLD_BYTES = 128 << 10
 _DIRECT_WINDOWS = 4
 _LARGE_ENOUGH_SEGMENT_BYTES = 16 << 10
 
-# From this size of array, reading a peer's memory beats two copies through the cache.
+# From this size of array, reading a peer's memory may beat two copies. csrc/run.c times both.
 SINGLE_COPY_BYTES = 4 << 20
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,66 +17,82 @@ from ringcoll._transport.limits import NOTE_BYTES
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-# A block is a header (digest, the block's size, the payload's, the note's), a payload and a note.
-_HEADER = struct.Struct("16siii4x")
+# A block is a header (the digest, and where the next two end), a payload and a note.
+_HEADER = struct.Struct("16sqq")
 _HEADER_BYTES = _HEADER.size
 _write_header, _read_header = _HEADER.pack_into, _HEADER.unpack_from
 _ALIGNMENT = 32  # enough for any dtype
+_ROUNDING = _HEADER_BYTES + _ALIGNMENT - 1
 _MOST_KEPT_REQUESTS = 64
 
 
+class _Hop(NamedTuple):
+    targets: tuple[int, ...]
+    first_unsent: int | None  # the rank whose block that is, unless all so far are sent
+    source: int | None
+    arriving: list[int]  # the ranks whose blocks those are
+    # Persistent requests start faster. They are kept by where the sent and the present blocks end.
+    requests: dict[tuple[int, int], list[MPI.Prequest]]
+
+
 class MpiOpening:
-    calls = messages = sent_bytes = 0
+    calls = sent_bytes = 0
     waited_seconds = 0.0
 
     def __init__(self, comm: MPI.Intracomm, me: Position, waiter: Waiter, fold_bytes: int) -> None:
         self._comm, self._wait = comm, waiter.wait
         hops, row = spread(me)
-        # Persistent requests start faster. Each hop keeps them by where its blocks end and start.
-        self._hops = [(*hop, dict[tuple[int, int], list["MPI.Prequest"]]()) for hop in hops]
-        places = {rank: index for index, rank in enumerate(row)}
-        self._places = [places[rank] for rank in range(me.size)]
+        self._hops: list[tuple[Any, ...]] = []  # a plain tuple unpacks faster
+        present = 1
+        for targets, sent, source, received in hops:
+            unsent, arriving = row[sent] if sent < present else None, row[present:][:received]
+            self._hops.append(tuple(_Hop(targets, unsent, source, arriving, {})))
+            present += received
         # A rank that disagrees may send the largest block, so there is room for that.
         room = _HEADER_BYTES + fold_bytes + NOTE_BYTES + _ALIGNMENT
         self._row = np.zeros(len(row) * room, np.uint8).data
         self._payloads = self._row[_HEADER_BYTES:]
-        self._starts = [0] * (len(row) + 1)
+        self._starts = [0] * me.size  # of each rank's block
 
     def open(self, digest: bytes, note: bytes, work: Work | None) -> bool:
         """Whether all digests are equal. If so, `work` is folded from the payloads."""
-        row, starts = self._row, self._starts
-        size = work.pack(self._payloads) if work else 0
+        row, payloads, starts, agreed = self._row, self._payloads, self._starts, True
+        end = size = work.pack(payloads) if work else 0
         if note:
-            self._payloads[size : size + len(note)] = note
-        starts[1] = end = (size + len(note) + _HEADER_BYTES + _ALIGNMENT - 1) & -_ALIGNMENT
-        _write_header(row, 0, digest, end, size, len(note))
+            end += len(note)
+            payloads[size:end] = note
+        _write_header(row, 0, digest, size, end)
+        end = end + _ROUNDING & -_ALIGNMENT
         self.calls += 1
-        agreed, blocks = True, 1
-        for targets, sent, source, received, kept in self._hops:
-            key = starts[sent], end
-            requests = kept.get(key) or self._prepare(kept, key, targets, source)
+        for targets, first_unsent, source, arriving, kept in self._hops:
+            sent = end if first_unsent is None else starts[first_unsent]
+            requests = kept.get((sent, end)) or self._prepare(kept, (sent, end), targets, source)
             for request in requests:
                 request.Start()
-            self.messages += len(targets)
-            self.sent_bytes += len(targets) * key[0]
+            self.sent_bytes += len(targets) * sent
             for request in requests:
                 if not request.Test():
                     self.waited_seconds += self._wait(request, source)
-            while received:
-                theirs, size, _, _ = _read_header(row, end)
-                agreed = agreed and theirs == digest
-                blocks, received = blocks + 1, received - 1
-                starts[blocks] = end = end + size
+            for rank in arriving:
+                theirs, _, size = _read_header(row, end)
+                if theirs != digest:
+                    agreed = False
+                starts[rank] = end
+                end += size + _ROUNDING & -_ALIGNMENT
         if agreed and work:
-            work.fold(self._payloads, [starts[place] for place in self._places])
+            work.fold(payloads, starts)
         return agreed
+
+    @property
+    def messages(self) -> int:
+        return self.calls * sum(len(hop[0]) for hop in self._hops)
 
     def notes(self) -> list[bytes]:
         """Every rank's, from the latest opening."""
         notes = []
-        for place in self._places:
-            _, _, size, length = _read_header(self._row, start := self._starts[place])
-            notes.append(self._payloads[start + size : start + size + length].tobytes())
+        for start in self._starts:
+            _, low, high = _read_header(self._row, start)
+            notes.append(self._payloads[start + low : start + high].tobytes())
         return notes
 
     def close(self) -> None:

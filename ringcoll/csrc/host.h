@@ -25,7 +25,8 @@ typedef struct {
 /* A tiny payload shares the line that readers poll, and so arrives in one transfer. */
 typedef struct {
     _Atomic uint64_t number;
-    int64_t note_bytes;
+    int32_t note_bytes;
+    bool single_copy; /* rank 0 chooses for all */
     Digest digest;
     char tiny_payload[32];
     _Alignas(LINE_BYTES) char note[NOTE_BYTES];
@@ -70,10 +71,10 @@ typedef struct {
     SharedArray *arrays;
     char *scratch; /* private, and as large as the buffer */
     uint64_t written, free_until; /* positions in the buffer, which count on past its end */
-    int64_t read_from_bytes;      /* from this size on, a call's messages stay where they are */
+    int64_t read_from_bytes;      /* from this size on, a call's messages may stay where they are; 0 insists */
     uint64_t calls, messages, sent_bytes;
     double waited_seconds;
-    bool transferring;
+    bool transferring, single_copy;
     CopyTimer timer;
 } Host;
 

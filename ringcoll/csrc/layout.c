@@ -4,6 +4,8 @@
 enum { PAYLOAD_UNIT = 8 };
 
 void fuse(Layout *layout) {
+    const Tensor *only = layout->count == 1 ? layout->tensors : NULL;
+    layout->is_flat = only && only->cuts[INPUT].rows == 1 && only->cuts[OUTPUT].rows == 1 && only->room == only->itemsize;
     for (Side side = INPUT; side < SIDES; side++) {
         Fusion *fusion = layout->sides + side;
         int64_t *ends = fusion->ends, payload = 0;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 typedef enum { INPUT, OUTPUT, SIDES } Side;
@@ -32,6 +33,7 @@ typedef struct {
     Fusion sides[SIDES];
     int64_t *payload_starts; /* of each input chunk within a payload, and then its end */
     int op;
+    bool is_flat; /* one tensor, whose chunks each lie in one piece and have no wide partials */
 } Layout;
 
 /* Fills in the ends and the sizes, from the tensors' cuts. */

@@ -6,6 +6,7 @@ PyTypeObject *schedule_type, *layout_type;
 typedef struct {
     PyObject_HEAD
     Schedule schedule;
+    CopyCosts read_costs[64];
 } ScheduleObject;
 
 typedef struct {
@@ -45,7 +46,7 @@ static PyObject *schedule_new(PyTypeObject *type, PyObject *args, PyObject *keyw
     if (!self) return NULL;
     Step *step = PyMem_Calloc(PyList_Size(steps) + 1, sizeof(Step));
     Move *move = PyMem_Calloc(PyTuple_Size(walk) + 1, sizeof(Move));
-    read.segment_bytes = segment_bytes, read.steps = step, read.walk = move;
+    read.segment_bytes = segment_bytes, read.steps = step, read.walk = move, read.read_costs = self->read_costs;
     bool fine = (step && move) || PyErr_NoMemory();
     while (fine && read.step_count < PyList_Size(steps))
         fine = read_step(step++, PyList_GetItem(steps, read.step_count++));

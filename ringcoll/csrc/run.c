@@ -10,6 +10,10 @@
 /* A reference makes its sender wait for the reader at the end, which a smaller copy does not repay. */
 enum { SHARED_ARRAYS_FROM_BYTES = 16 << 10 };
 
+/* Whether process_vm_readv beats two copies depends on the kernel's cost of pinning pages, and on
+ * whether the cores share a cache. So calls are timed, and a pair in this many goes the other way. */
+enum { SINGLE_COPY_TRIAL_EVERY = 128, FIRST_SINGLE_COPY_TRIAL = 4 };
+
 typedef struct {
     Waiter *waiter;
     int spun;
@@ -43,6 +47,7 @@ Verdict agree(Host *host, const Opening *opening, int64_t payload_bytes, Waiter 
     Mailbox *own = mailbox_of(host, host->rank, call);
     if (opening->note_bytes) memcpy(own->note, opening->note, opening->note_bytes);
     own->note_bytes = opening->note_bytes;
+    own->single_copy = host->single_copy;
     own->digest = digest;
     atomic_store_explicit(&own->number, call, memory_order_release);
     host->messages += host->ranks - 1;
@@ -82,13 +87,10 @@ static char *landing_for(Host *host, const Work *work, const Step *step, int64_t
     return scratch + location->address % 64;
 }
 
-static bool send_segment(Host *host, const Work *work, const Step *step, const char *data, int64_t bytes,
-                 Waiter *waiter) {
-    const Fusion *sides = work->layout->sides;
-    bool large = larger(sides[INPUT].bytes, sides[OUTPUT].bytes) >= host->read_from_bytes;
+static bool send_segment(Host *host, const Step *step, const char *data, int64_t bytes, Waiter *waiter) {
     Location location;
-    bool refers = data != host->scratch && (large || bytes >= SHARED_ARRAYS_FROM_BYTES) &&
-                  locate(host, data, bytes, large, step->targets, step->target_count, &location);
+    bool refers = data != host->scratch && (host->single_copy || bytes >= SHARED_ARRAYS_FROM_BYTES) &&
+                  locate(host, data, bytes, host->single_copy, step->targets, step->target_count, &location);
     for (Wait wait = {waiter};;) {
         int blocker = refers ? try_send_reference(host, location, step->targets, step->target_count)
                              : try_send_copy(host, data, bytes, step->targets, step->target_count);
@@ -117,12 +119,16 @@ static bool move(Host *host, const Work *work, const Step *step, int64_t segment
     if (step->target_count && step->reads_input && step->source_count == 1) {
         /* It leaves before it is kept, so that its readers need not wait for that. */
         if ((data = work_contiguous(work, step, segment, INPUT, &bytes))) {
-            if (!send_segment(host, work, step, data, bytes, waiter)) return false;
+            if (!send_segment(host, step, data, bytes, waiter)) return false;
             if (step->place != NOWHERE) work_apply(work, step, segment, NULL, NULL);
             return true;
         }
-    } else if (step->target_count && step->place != NOWHERE && (!work_streams(work) || host->arrays || host->read_from_bytes != INT64_MAX)) {
+    } else if (step->target_count && step->place != NOWHERE) {
         data = work_contiguous(work, step, segment, OUTPUT, &bytes);
+        /* An output that bypasses the cache is worth sending from only if it need not be copied. */
+        if (data && work_streams(work) &&
+            !locate(host, data, bytes, host->single_copy, step->targets, step->target_count, &(Location){0}))
+            data = NULL;
     }
     if (step->target_count && !data) data = host->scratch;
     bytes = work_apply(work, step, segment, received, data == host->scratch ? data : NULL);
@@ -132,7 +138,7 @@ static bool move(Host *host, const Work *work, const Step *step, int64_t segment
         if (source != OWN_INPUT && !release(host, source, locations[i]))
             return fail_to_read(host, source, &wait);
     }
-    return !data || send_segment(host, work, step, data, bytes, waiter);
+    return !data || send_segment(host, step, data, bytes, waiter);
 }
 
 static bool transfer(Host *host, const Work *work, Waiter *waiter) {
@@ -157,7 +163,12 @@ static Verdict fold(Host *host, const Opening *opening, const Work *work, Waiter
     uint64_t call = host->calls + 1;
     int64_t room = payload_bytes(work->layout), offset = payload_offset(host, call, room);
     int64_t bytes = work->schedule->sends_payload ? work->layout->sides[INPUT].bytes : 0;
-    if (bytes) {
+    if (bytes && offset == offsetof(Mailbox, tiny_payload)) {
+        /* Readers poll this line, and would take it away between one piece and the next. */
+        char tiny[sizeof(((Mailbox *)0)->tiny_payload)];
+        work_pack(work, tiny, false);
+        memcpy(mailbox_of(host, host->rank, call)->tiny_payload, tiny, sizeof tiny);
+    } else if (bytes) {
         bool streaming = begin_copy(&host->timer, bytes);
         work_pack(work, (char *)mailbox_of(host, host->rank, call) + offset, streaming);
         end_copy(&host->timer, bytes);
@@ -175,16 +186,30 @@ static Verdict fold(Host *host, const Opening *opening, const Work *work, Waiter
     return AGREED;
 }
 
+static bool chooses_single_copy(CopyCosts *costs) {
+    double two_copies = costs->seconds_per_byte[false], one = costs->seconds_per_byte[true];
+    bool trial = (costs->copies++ - FIRST_SINGLE_COPY_TRIAL) % SINGLE_COPY_TRIAL_EVERY < 2;
+    return (one && one < 0.9 * two_copies) != trial;
+}
+
 Verdict run_on_host(Host *host, const Opening *opening, const Work *work, Waiter *waiter) {
     if (work->schedule->folds) return fold(host, opening, work, waiter);
     waiter->let_others_run(waiter);
+    int64_t bytes = larger(work->layout->sides[INPUT].bytes, work->layout->sides[OUTPUT].bytes);
+    bool chooses = !host->rank && host->read_from_bytes && bytes >= host->read_from_bytes;
+    CopyCosts *costs = chooses ? work->schedule->read_costs + __builtin_clzll(bytes) : NULL;
+    host->single_copy = chooses && chooses_single_copy(costs);
     Verdict verdict = agree(host, opening, 0, waiter);
     if (verdict != AGREED) return verdict;
+
+    host->single_copy = !host->read_from_bytes || mailbox_of(host, 0, host->calls)->single_copy;
     host->transferring = true;
+    double began = chooses ? now() : 0;
     if (!transfer(host, work, waiter)) {
         give_up(host);
         return GAVE_UP;
     }
-    host->transferring = false;
+    if (chooses) record_cost(costs, host->single_copy, (now() - began) / (double)bytes, 1.1);
+    host->transferring = host->single_copy = false;
     return AGREED;
 }

@@ -195,10 +195,20 @@ char *work_contiguous(const Work *work, const Step *step, int64_t segment, Side 
     return cursor.left >= piece.length && !next_piece(&piece) ? cursor.at : NULL;
 }
 
+/* For a flat layout. Finding its pieces in the general way would take a fifth of a small call. */
+static inline char *flat_chunk(const Work *work, Side side, int64_t chunk) {
+    const Tensor *tensor = work->layout->tensors;
+    return work->arrays[side][0] + tensor->cuts[side].starts[chunk_on(work->layout, side, chunk)] * tensor->itemsize;
+}
+
 void work_pack(const Work *work, char *payload, bool streaming) {
     const Layout *layout = work->layout;
     for (int64_t chunk = 0; chunk < layout->sides[INPUT].chunks; chunk++) {
         int64_t offset = layout->payload_starts[chunk];
+        if (layout->is_flat) {
+            copy_bytes(payload + offset, flat_chunk(work, INPUT, chunk), chunk_bytes(layout, INPUT, chunk), streaming);
+            continue;
+        }
         for (Pieces piece = pieces_of(layout, INPUT, chunk, 0, INT64_MAX); next_piece(&piece);) {
             int64_t itemsize = layout->tensors[piece.tensor].itemsize;
             Cursor in = cursor_at(work, &piece, INPUT, chunk);
@@ -213,13 +223,24 @@ void work_pack(const Work *work, char *payload, bool streaming) {
 
 void work_fold(const Work *work, const char *const *payloads) {
     const Schedule *schedule = work->schedule;
+    const Layout *layout = work->layout;
     const char *received[schedule->ranks];
     for (const Step *step = schedule->steps; step < schedule->steps + schedule->step_count; step++) {
-        if (!chunk_bytes(work->layout, OUTPUT, step->place)) continue;
-        int64_t start = work->layout->payload_starts[chunk_on(work->layout, INPUT, step->chunk)];
+        int64_t bytes = chunk_bytes(layout, OUTPUT, step->place);
+        if (!bytes) continue;
+        int64_t start = layout->payload_starts[chunk_on(layout, INPUT, step->chunk)];
+        bool flat = layout->is_flat && step->source_count <= 2;
         for (int index = 0; index < step->source_count; index++)
-            if (step->sources[index].rank != OWN_INPUT)
-                received[index] = payloads[step->sources[index].rank] + start;
-        apply(work, step, 0, INT64_MAX, received, NULL, false);
+            if (step->sources[index].rank != OWN_INPUT) received[index] = payloads[step->sources[index].rank] + start;
+            else if (flat) received[index] = flat_chunk(work, INPUT, step->chunk);
+        if (!flat) {
+            apply(work, step, 0, INT64_MAX, received, NULL, false);
+        } else if (step->source_count == 1) {
+            copy_bytes(flat_chunk(work, OUTPUT, step->place), received[0], bytes, false);
+        } else {
+            Run run = {work, step, layout->tensors, .count = bytes >> __builtin_ctzll(layout->tensors->itemsize)};
+            combine(&run, (Value){received[0]}, (Value){received[1]}, flat_chunk(work, OUTPUT, step->place), false,
+                    step->is_complete);
+        }
     }
 }

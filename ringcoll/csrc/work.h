@@ -6,6 +6,7 @@
 
 #include "layout.h"
 #include "loops.h"
+#include "streaming.h"
 
 enum { OWN_INPUT = -1, NOWHERE = -1 };
 
@@ -32,6 +33,7 @@ typedef struct {
     int step_count, move_count, window, ranks;
     int folds, sends_payload;
     int64_t segment_bytes;
+    CopyCosts *read_costs; /* of two copies and of one, for each power of two in size */
 } Schedule;
 
 /* A schedule over a layout, and one call's arrays. */
