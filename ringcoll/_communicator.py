@@ -75,8 +75,9 @@ class Communicator:
         self._queue = CallQueue(lambda: self._dispatcher.calls)
         self._allows_threads = allows_threads()
         steps = self._in_order, self._executor.perform, self._abandon
+        ways = transport.run, transport.open, transport.whole_memory
         self._dispatcher: Dispatcher = (
-            native.Dispatcher(self._queue.entries, *steps, transport.run, transport.whole_memory)
+            native.Dispatcher(self._queue.entries, *steps, *ways)
             if use_native
             else Dispatcher(*steps)
         )

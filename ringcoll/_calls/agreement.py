@@ -27,7 +27,7 @@ def note_of(call: Call) -> bytes:
 def read_notes(notes: list[bytes]) -> Sequence[Any] | None:
     """Each rank's news, if all are making the same call."""
     digests, news = zip(*map(marshal.loads, notes))
-    return news if len(set(digests)) == 1 else None
+    return news if digests.count(digests[0]) == len(digests) else None
 
 
 class Claim(NamedTuple):

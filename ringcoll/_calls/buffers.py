@@ -64,9 +64,8 @@ class Buffers:
         if not self._is_repeatable:
             return None
         structure = self._call.structure
-        return Recipe(
-            plan, structure.order if structure else None, self._new_outputs, self._deliver
-        )
+        fields = plan, structure.order if structure else None, self._new_outputs, self._deliver
+        return tuple.__new__(Recipe, fields)  # Recipe(...) is slower
 
     def _make_outputs(self, shapes: list[Shape]) -> None:
         call = self._call

@@ -85,7 +85,7 @@ class Planner:
         schedule = self._choose(collective, root, payload, chunk)
         if schedule.compiled is None and self.use_native:
             schedule.compiled = compile_schedule(schedule)
-        return Plan(schedule, layout, digest, note)
+        return tuple.__new__(Plan, (schedule, layout, digest, note))  # Plan(...) is slower
 
 
 _ALL_TO_ALL = Collective.ALL_TO_ALL

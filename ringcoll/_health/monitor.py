@@ -62,8 +62,10 @@ class Monitor:
 
     def check_unbroken(self) -> None:
         """A rank that gave up may since have changed the memory that it was sending from."""
-        self.listen()
-        self._raise(self._heard)
+        probe = self.comm.Iprobe  # twice, as in `_take_notices`
+        if probe(tag=Tag.NOTICE) or probe(tag=Tag.NOTICE) or self._breaks:
+            self.listen()
+            self._raise(self._heard)
 
     def call_roll(self) -> None:
         self._roll += 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,17 +11,12 @@ from ringcoll._algorithms.steps import Position
 from ringcoll._health.deadlines import Waiter
 from ringcoll._kernels.work import Work
 from ringcoll._runtime.mpi import Tag
+from ringcoll._transport.blocks import HEADER_BYTES, note_at, read_blocks, write_block
 from ringcoll._transport.limits import NOTE_BYTES
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-# A block is a header (the digest, and where the next two end), a payload and a note.
-_HEADER = struct.Struct("16sqq")
-_HEADER_BYTES = _HEADER.size
-_write_header, _read_header = _HEADER.pack_into, _HEADER.unpack_from
-_ALIGNMENT = 32  # enough for any dtype
-_ROUNDING = _HEADER_BYTES + _ALIGNMENT - 1
 _MOST_KEPT_REQUESTS = 64
 
 
@@ -49,36 +43,30 @@ class MpiOpening:
             self._hops.append(tuple(_Hop(targets, unsent, source, arriving, {})))
             present += received
         # A rank that disagrees may send the largest block, so there is room for that.
-        room = _HEADER_BYTES + fold_bytes + NOTE_BYTES + _ALIGNMENT
+        room = 2 * HEADER_BYTES + fold_bytes + NOTE_BYTES
         self._row = np.zeros(len(row) * room, np.uint8).data
-        self._payloads = self._row[_HEADER_BYTES:]
+        self._payloads = self._row[HEADER_BYTES:]
         self._starts = [0] * me.size  # of each rank's block
 
     def open(self, digest: bytes, note: bytes, work: Work | None) -> bool:
         """Whether all digests are equal. If so, `work` is folded from the payloads."""
         row, payloads, starts, agreed = self._row, self._payloads, self._starts, True
-        end = size = work.pack(payloads) if work else 0
-        if note:
-            end += len(note)
-            payloads[size:end] = note
-        _write_header(row, 0, digest, size, end)
-        end = end + _ROUNDING & -_ALIGNMENT
+        end = write_block(row, digest, note, work.pack(payloads) if work else 0)
         self.calls += 1
         for targets, first_unsent, source, arriving, kept in self._hops:
             sent = end if first_unsent is None else starts[first_unsent]
-            requests = kept.get((sent, end)) or self._prepare(kept, (sent, end), targets, source)
+            try:
+                requests = kept[sent, end]
+            except KeyError:
+                requests = self._prepare(kept, (sent, end), targets, source)
             for request in requests:
                 request.Start()
             self.sent_bytes += len(targets) * sent
             for request in requests:
                 if not request.Test():
                     self.waited_seconds += self._wait(request, source)
-            for rank in arriving:
-                theirs, _, size = _read_header(row, end)
-                if theirs != digest:
-                    agreed = False
-                starts[rank] = end
-                end += size + _ROUNDING & -_ALIGNMENT
+            if (end := read_blocks(row, end, arriving, starts)) < 0:
+                agreed, end = False, -end
         if agreed and work:
             work.fold(payloads, starts)
         return agreed
@@ -89,11 +77,7 @@ class MpiOpening:
 
     def notes(self) -> list[bytes]:
         """Every rank's, from the latest opening."""
-        notes = []
-        for start in self._starts:
-            _, low, high = _read_header(self._row, start)
-            notes.append(self._payloads[start + low : start + high].tobytes())
-        return notes
+        return [note_at(self._row, start) for start in self._starts]
 
     def close(self) -> None:
         """MPICH complains at exit about persistent requests that were not freed."""

@@ -70,9 +70,12 @@ class MpiChannel:
 
     def send(self, message: memoryview, targets: Sequence[int], buffer: memoryview | None) -> None:
         """`buffer` is the reserved one that the message lies in, unless it lies in an array."""
-        self.finish_sends(leaving=self._most_sends - 1)
-        requests = [self._comm.Isend(message, target, Tag.SEGMENT) for target in targets]
+        if len(self._sends) == self._most_sends:
+            self.finish_sends(leaving=self._most_sends - 1)
+        requests: list[MPI.Request] = []
         self._sends.append((requests, targets, buffer))
+        for target in targets:
+            requests.append(self._comm.Isend(message, target, Tag.SEGMENT))
         self.messages += len(targets)
         self.sent_bytes += len(targets) * len(message)
 

@@ -50,13 +50,13 @@ class Transport:
         if self._memory:
             self._near = ShmChannel(self._memory, self._neighbours, waiter, self._far.progress)
         self._opening: MpiOpening | native.SharedMemory
-        self._open: Callable[[bytes, bytes, Work | None], bool]
+        self.open: Callable[[bytes, bytes, Work | None], bool]
         if self.whole_memory:
             self._opening = self.whole_memory
-            self._open = partial(open_in_memory, self.whole_memory, self.monitor.rank)
+            self.open = partial(open_in_memory, self.whole_memory, self.monitor.rank)
         else:
             self._opening = MpiOpening(comm, connection.position, waiter, limits.fold_bytes)
-            self._open = self._opening.open
+            self.open = self._opening.open
         self.notes = self._opening.notes
         self._routes: dict[Schedule, list[_Route]] = {}
         self._transfer: Work | None = None
@@ -65,12 +65,12 @@ class Transport:
         """Do the work if every rank has the same digest. If not, nothing has been written."""
         if self.whole_memory and type(work) is native.Work:
             return self.whole_memory.run(work)  # the same steps, in C
-        schedule, _, _, note = work.plan
+        schedule, note = work.plan.schedule, work.plan.note
         if schedule.folds:
-            return self._open(work.digest, note, work)
+            return self.open(work.digest, note, work)
         if self.whole_memory:
             self.whole_memory.set_running(True)
-        if agreed := self._open(work.digest, note, None):
+        if agreed := self.open(work.digest, note, None):
             self._transfer = work
             self._walk(schedule, work)
             self.monitor.check_unbroken()
@@ -110,7 +110,7 @@ class Transport:
 
     def dissent(self, note: bytes) -> None:
         """Open a call so that `run` returns False on every other rank."""
-        self._open(_DISSENT, note, None)
+        self.open(_DISSENT, note, None)
 
     def traffic(self) -> Traffic:
         parts = {self._opening, self._far, self._memory or self._far}

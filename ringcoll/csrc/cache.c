@@ -2,7 +2,7 @@
 
 /* When it is full it starts again: a program's steady calls are back within one step. The newest
  * entry always stays, so a huge group is no slower for each tensor than a small one. */
-enum { MOST_BYTES = 32 << 20, MOST_ENTRIES = BUCKETS };
+enum { MOST_BYTES = 32 << 20, MOST_ENTRIES = BUCKETS, MOST_ADDED_IN_VAIN = 64 };
 
 /* The Python objects of a recipe, measured roughly with tracemalloc. */
 enum { RECIPE_BYTES = 768, BYTES_PER_NEW_OUTPUT = 128 };
@@ -22,6 +22,13 @@ static Entry **link_to(Cache *cache, const Fingerprint *print, uint64_t hash) {
 }
 
 Entry *find_entry(Cache *cache, const Fingerprint *print) { return *link_to(cache, print, hash_of(print)); }
+
+bool is_worth_keeping(Cache *cache, const Fingerprint *print) {
+    if (cache->added_in_vain++ < MOST_ADDED_IN_VAIN) return true;
+    uint64_t hash = hash_of(print), *seen = cache->seen + (hash >> 40) % BUCKETS, before = *seen;
+    *seen = hash;
+    return before == hash;
+}
 
 static void remove_entry(Cache *cache, Entry **link) {
     Entry *entry = *link;

@@ -21,7 +21,7 @@
 
 /* A Plan of _kernels/work.py. The pointers are borrowed from `object`. */
 typedef struct {
-    PyObject *object;
+    PyObject *object, *note;
     const Schedule *schedule;
     const Layout *layout;
     Opening opening;
@@ -44,6 +44,8 @@ WorkObject *new_work(const Plan *plan, uint64_t name, PyObject *arrays);
 Verdict run_in_shared_memory(PyObject *memory, const Opening *opening, const Work *work);
 
 PyObject *bind_work(PyObject *module, PyObject *const *args, Py_ssize_t given);
+PyObject *write_block(PyObject *module, PyObject *const *args, Py_ssize_t given);
+PyObject *read_blocks(PyObject *module, PyObject *const *args, Py_ssize_t given);
 PyObject *share_bytes(PyObject *module, PyObject *args);
 PyObject *admit_torch(PyObject *module, PyObject *args);
 PyObject *adasum_dots(PyObject *module, PyObject *args);

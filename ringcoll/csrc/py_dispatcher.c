@@ -10,7 +10,7 @@ enum { FUNCTION, X, OUT, NAME, POSITIONAL, MOST_OPTIONS = 8 };
 
 typedef struct {
     PyObject_HEAD
-    PyObject *queued, *in_order, *perform, *run, *memory, *abandon;
+    PyObject *queued, *in_order, *perform, *run, *open, *memory, *abandon;
     PyObject *function, *name, *failure;
     unsigned long inside;
     unsigned long long calls;
@@ -98,7 +98,12 @@ static Verdict run(Dispatcher *self, const Entry *entry, uint64_t name, Py_ssize
         opening.digest.name = name;
         verdict = run_in_shared_memory(self->memory, &opening, work);
     } else {
-        PyObject *agreed = PyObject_CallFunctionObjArgs(self->run, bound, NULL);
+        /* A fold is nothing but its opening, and one Python frame is a tenth of its time. */
+        PyObject *digest = PyBytes_FromStringAndSize((char *)&bound->opening.digest, sizeof(Digest));
+        PyObject *agreed = !digest               ? NULL
+                           : plan->schedule->folds ? PyObject_CallFunctionObjArgs(self->open, digest, plan->note, bound, NULL)
+                                                   : PyObject_CallFunctionObjArgs(self->run, bound, NULL);
+        Py_XDECREF(digest);
         Py_XDECREF(agreed);
         verdict = !agreed ? GAVE_UP : agreed == Py_True ? AGREED : DISAGREED;
     }
@@ -152,11 +157,12 @@ static PyObject *dispatch(Dispatcher *self, const Arguments *call, PyObject **er
     known = known && are_separate(entry, print);
     bool opened = false;
     PyObject *result = known && entry ? repeat(self, entry, call, &opened) : NULL;
+    if (result) note_service(&self->cache, entry);
     if (result || PyErr_Occurred()) return result;
 
     PyObject *outcome = forward(self->perform, call, opened ? Py_True : Py_False);
     PyObject *recipe = outcome ? PyTuple_GetItem(outcome, RECIPE) : NULL;
-    if (recipe && recipe != Py_None && known) {
+    if (recipe && recipe != Py_None && known && (entry || is_worth_keeping(&self->cache, print))) {
         PyObject *held = known_by_identity(print, options, 1 + call->option_count);
         if (!held || !add_entry_for(&self->cache, print, recipe, held)) recipe = NULL;
         Py_XDECREF(held);
@@ -235,15 +241,16 @@ static PyObject *clear(Dispatcher *self, PyObject *Py_UNUSED(ignored)) {
 }
 
 static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"queued", "in_order", "perform", "abandon", "run", "memory", NULL};
-    PyObject *queued, *in_order, *on_miss, *abandon, *run_work, *memory;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOOOO", names, &queued, &in_order, &on_miss, &abandon,
-                                     &run_work, &memory))
+    static char *names[] = {"queued", "in_order", "perform", "abandon", "run", "open", "memory", NULL};
+    PyObject *queued, *in_order, *on_miss, *abandon, *run_work, *open, *memory;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOOOOO", names, &queued, &in_order, &on_miss, &abandon,
+                                     &run_work, &open, &memory))
         return NULL;
     Dispatcher *self = (Dispatcher *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->queued = Py_NewRef(queued), self->in_order = Py_NewRef(in_order), self->perform = Py_NewRef(on_miss);
     self->abandon = Py_NewRef(abandon), self->run = Py_NewRef(run_work), self->memory = Py_NewRef(memory);
+    self->open = Py_NewRef(open);
     return (PyObject *)self;
 }
 
@@ -251,7 +258,7 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *ke
 #define EACH_REFERENCE(action)                                                                     \
     action(self->queued); action(self->in_order); action(self->perform); action(self->run);         \
     action(self->memory); action(self->abandon); action(self->function); action(self->name);       \
-    action(self->failure)
+    action(self->failure); action(self->open)
 
 static int traverse(Dispatcher *self, visitproc visit, void *arg) {
     EACH_REFERENCE(Py_VISIT);

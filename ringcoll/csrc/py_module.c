@@ -45,6 +45,8 @@ static PyMethodDef functions[] = {
     {"hash_bytes", hash_of_bytes, METH_O, NULL},
     {"read_word_of_process", read_word_of_process, METH_VARARGS, NULL},
     FASTCALL("bind", bind_work),
+    FASTCALL("write_block", write_block),
+    FASTCALL("read_blocks", read_blocks),
     {"admit_torch", admit_torch, METH_VARARGS, NULL},
     {"share_bytes", share_bytes, METH_VARARGS, NULL},
     {"adasum_dots", adasum_dots, METH_VARARGS, NULL},

@@ -144,7 +144,7 @@ bool read_plan(PyObject *object, Plan *plan) {
         return false;
     }
     Opening opening = {{integer_at(object, DIGEST)}, PyBytes_AsString(note), PyBytes_Size(note)};
-    *plan = (Plan){object, &((ScheduleObject *)schedule)->schedule, &((LayoutObject *)layout)->layout, opening};
+    *plan = (Plan){object, note, &((ScheduleObject *)schedule)->schedule, &((LayoutObject *)layout)->layout, opening};
     return !PyErr_Occurred();
 }
 
