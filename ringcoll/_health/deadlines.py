@@ -11,7 +11,7 @@ from ringcoll._runtime.inbox import match_receives
 from ringcoll._settings import Settings
 
 # A rank with a core to itself stays awake through the usual skew between training steps.
-_ALERT_SECONDS, _ALERT_SECONDS_IF_CROWDED = 0.02, 0.0005
+_ALERT_SECONDS, _ALERT_SECONDS_IF_CROWDED = 0.02, 0.002
 # About 10 us of looking, at an MPI request and at shared memory, before the first yield.
 _SPINS, _MEMORY_SPINS = 50, 500
 # Sleeping adds at most this share to a wait, and waking this seldom costs about 1% of a core.

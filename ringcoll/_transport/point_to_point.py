@@ -90,10 +90,14 @@ class MpiChannel:
                 self._spare.append(buffer)
 
     def progress(self) -> None:
-        """MPI moves nothing unless it is called."""
-        sends = (request for requests, _, _ in self._sends for request in requests)
-        all(request.Test() for request in sends)
-        all(request.Test() for request, _ in self._receives)
+        """MPI moves nothing unless it is called. Testing one unfinished request moves them all."""
+        for request, _ in self._receives:
+            if not request.Test():
+                return
+        for requests, _, _ in self._sends:
+            for request in requests:
+                if not request.Test():
+                    return
 
     def close(self) -> None:
         self._buffers.clear()
