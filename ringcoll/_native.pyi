@@ -15,6 +15,7 @@ class Schedule:
         segment_bytes: int,
         folds: bool,
         sends_payload: bool,
+        unsent_chunk: int,
     ) -> None: ...
 
 class Layout:

@@ -71,6 +71,7 @@ class Chooser:
 
 
 _FOLD, _DIRECT, _RING = Algorithm
+_SCATTERING = (Collective.REDUCE_SCATTER, Collective.ALL_TO_ALL, Collective.SCATTER)
 
 
 def make_schedule(
@@ -78,8 +79,9 @@ def make_schedule(
 ) -> Schedule:
     if algorithm is Algorithm.FOLD:
         sends = me.rank == root or collective not in (Collective.BROADCAST, Collective.SCATTER)
+        unsent = me.rank if collective in _SCATTERING else None
         steps = tuple(_fold_steps(me, collective, root))
-        return Schedule(steps, me.size, folds=True, sends_payload=sends)
+        return Schedule(steps, me.size, folds=True, sends_payload=sends, unsent_chunk=unsent)
     if me.size == 1:
         return Schedule(() if collective is Collective.EXCLUSIVE_SCAN else (keep(0),), 1)
     is_direct = algorithm is Algorithm.DIRECT

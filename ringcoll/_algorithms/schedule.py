@@ -25,6 +25,7 @@ class Schedule:
     # In a fold, the sources are the payloads that came with the opening.
     folds: bool = False
     sends_payload: bool = False
+    unsent_chunk: int | None = None  # no other rank reads it, so it need not be packed
     compiled: Any = field(default=None, repr=False)  # the C extension's copy
 
     @cached_property

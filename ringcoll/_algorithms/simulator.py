@@ -56,6 +56,7 @@ def simulate(
             def take(source: Source, chunk: int = step.chunk, segment: int = segment) -> Any:
                 if source.rank == INPUT or schedule.folds:
                     assert source.rank == INPUT or schedules[source.rank].sends_payload
+                    assert source.rank == INPUT or schedules[source.rank].unsent_chunk != chunk
                     return Term(rank if source.rank == INPUT else source.rank, chunk)
                 message = wires[source.rank, rank].popleft()
                 assert message.segment == segment

@@ -71,4 +71,5 @@ def compile_schedule(schedule: Schedule) -> Any:
         segment_bytes=schedule.segment_bytes,
         folds=schedule.folds,
         sends_payload=schedule.sends_payload,
+        unsent_chunk=-1 if schedule.unsent_chunk is None else schedule.unsent_chunk,
     )

@@ -34,13 +34,14 @@ static bool read_step(Step *step, PyObject *fields) {
 }
 
 static PyObject *schedule_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"steps", "walk", "window", "ranks", "segment_bytes", "folds", "sends_payload", NULL};
+    static char *names[] = {"steps", "walk", "window", "ranks", "segment_bytes", "folds", "sends_payload",
+                            "unsent_chunk", NULL};
     PyObject *steps, *walk;
     Schedule read = {0};
     long long segment_bytes;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!iiLpp", names, &PyList_Type, &steps, &PyTuple_Type,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!iiLppi", names, &PyList_Type, &steps, &PyTuple_Type,
                                      &walk, &read.window, &read.ranks, &segment_bytes, &read.folds,
-                                     &read.sends_payload))
+                                     &read.sends_payload, &read.unsent_chunk))
         return NULL;
     ScheduleObject *self = (ScheduleObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;

@@ -176,12 +176,7 @@ static Verdict fold(Host *host, const Opening *opening, const Work *work, Waiter
     Verdict verdict = agree(host, opening, bytes, waiter);
     if (verdict != AGREED) return verdict;
     const char *payloads[host->ranks];
-    for (int rank = 0; rank < host->ranks; rank++) {
-        payloads[rank] = (char *)mailbox_of(host, rank, call) + offset;
-        /* Asking for all the lines at once saves a tenth of a 4 KiB call. */
-        for (int64_t at = 0; rank != host->rank && work->schedule->step_count && at < smaller(room, 4096); at += 64)
-            __builtin_prefetch(payloads[rank] + at);
-    }
+    for (int rank = 0; rank < host->ranks; rank++) payloads[rank] = (char *)mailbox_of(host, rank, call) + offset;
     work_fold(work, payloads);
     return AGREED;
 }

@@ -205,6 +205,7 @@ void work_pack(const Work *work, char *payload, bool streaming) {
     const Layout *layout = work->layout;
     for (int64_t chunk = 0; chunk < layout->sides[INPUT].chunks; chunk++) {
         int64_t offset = layout->payload_starts[chunk];
+        if (chunk == work->schedule->unsent_chunk) continue;
         if (layout->is_flat) {
             copy_bytes(payload + offset, flat_chunk(work, INPUT, chunk), chunk_bytes(layout, INPUT, chunk), streaming);
             continue;
@@ -221,10 +222,23 @@ void work_pack(const Work *work, char *payload, bool streaming) {
     if (streaming) finish_streaming();
 }
 
+/* Asking for all the lines at once saves a tenth of a 4 KiB call. */
+static void prefetch_payloads(const Work *work, const char *const *payloads) {
+    const Schedule *schedule = work->schedule;
+    for (const Step *step = schedule->steps; step < schedule->steps + schedule->step_count; step++) {
+        int64_t start = work->layout->payload_starts[chunk_on(work->layout, INPUT, step->chunk)];
+        int64_t end = start + smaller(chunk_bytes(work->layout, OUTPUT, step->place), 2048);
+        for (const Source *source = step->sources; source < step->sources + step->source_count; source++)
+            for (int64_t at = start; source->rank != OWN_INPUT && at < end; at += 64)
+                __builtin_prefetch(payloads[source->rank] + at);
+    }
+}
+
 void work_fold(const Work *work, const char *const *payloads) {
     const Schedule *schedule = work->schedule;
     const Layout *layout = work->layout;
     const char *received[schedule->ranks];
+    if (layout->sides[OUTPUT].bytes > 64) prefetch_payloads(work, payloads);
     for (const Step *step = schedule->steps; step < schedule->steps + schedule->step_count; step++) {
         int64_t bytes = chunk_bytes(layout, OUTPUT, step->place);
         if (!bytes) continue;

@@ -33,6 +33,7 @@ typedef struct {
     int step_count, move_count, window, ranks;
     int folds, sends_payload;
     int64_t segment_bytes;
+    int unsent_chunk;
     CopyCosts *read_costs; /* of two copies and of one, for each power of two in size */
 } Schedule;
 

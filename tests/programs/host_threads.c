@@ -65,7 +65,7 @@ static void *rank_main(void *argument) {
     for (int call = 0; call < CALLS; call++) {
         int kind = rand_r(&shared_seed) % KINDS;
         Schedule schedule = {steps[kind % DISAGREE], walk, kind == FOLD ? 3 : 5, 10, .window = 2, RANKS,
-                             .folds = kind == FOLD, .sends_payload = kind == FOLD, SEGMENT};
+                             .folds = kind == FOLD, .sends_payload = kind == FOLD, SEGMENT, NOWHERE};
         int32_t *x = rand_r(&own_seed) % 2 ? private[0] : shared.values[rank][0];
         int32_t *out = rand_r(&own_seed) % 2 ? private[1] : shared.values[rank][1];
         for (int i = 0; i < COUNT; i++) x[i] = (call + i) * (rank + 1), out[i] = -1;
