@@ -8,7 +8,7 @@
 
 /* Lines that the reader has only just read are slow to write, so payloads take turns in a mailbox
  * with room for this many of the largest. Below 2 KiB it gains nothing. */
-enum { PAYLOADS_PER_MAILBOX = 16, ROTATE_FROM_BYTES = 2048 };
+enum { PAYLOADS_PER_MAILBOX = 16, CALLS_PER_TURN = 8, ROTATE_FROM_BYTES = 2048 };
 
 /* A share holds two mailboxes, a line with the flag for giving up, the lanes and the buffer. */
 static inline _Atomic int *given_up(const Host *host, int rank) {
@@ -34,6 +34,12 @@ int64_t payload_offset(const Host *host, uint64_t call, int64_t bytes) {
     if (bytes < ROTATE_FROM_BYTES) return sizeof(Mailbox);
     int64_t size = aligned(bytes, LINE_BYTES), places = (host->mailbox_bytes - sizeof(Mailbox)) / size;
     return sizeof(Mailbox) + call / 2 % places * size;
+}
+
+/* Small calls take turns in the same way, and so keep to a part of the buffer that stays in cache. */
+void rewind_buffer(Host *host, int64_t bytes) {
+    int64_t offset = host->written % host->buffer_bytes;
+    if (offset >= CALLS_PER_TURN * bytes) host->written += offset ? host->buffer_bytes - offset : 0;
 }
 
 /* Reading the reader's counter costs a cache miss, so it is read only when the last value won't do. */

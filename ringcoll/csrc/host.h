@@ -89,6 +89,9 @@ static inline Mailbox *mailbox_of(const Host *host, int rank, uint64_t call) {
 /* Within a mailbox. All ranks of a call give the same `bytes`. */
 int64_t payload_offset(const Host *host, uint64_t call, int64_t bytes);
 
+/* For the start of a call of this size, when every earlier message has been released. */
+void rewind_buffer(Host *host, int64_t bytes);
+
 /* None of the rest waits. Those that would have to return the rank to wait for, or else READY. */
 enum { READY = -1 };
 

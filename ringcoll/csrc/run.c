@@ -199,6 +199,7 @@ Verdict run_on_host(Host *host, const Opening *opening, const Work *work, Waiter
 
     host->single_copy = !host->read_from_bytes || mailbox_of(host, 0, host->calls)->single_copy;
     host->transferring = true;
+    rewind_buffer(host, bytes);
     double began = chooses ? now() : 0;
     if (!transfer(host, work, waiter)) {
         give_up(host);
