@@ -43,8 +43,6 @@ def training_step(distribute):
     return step
 
 
-allreduce("blocking allreduce, 16 B", [(4,)])
-allreduce("blocking allreduce, 1 KiB", [(256,)])
 allreduce("64 MiB float32", [(16 << 20,)])
 allreduce("64 MiB float16", [(32 << 20,)], torch.float16)
 allreduce("ResNet-50's gradients, grouped", resnet50_shapes())
