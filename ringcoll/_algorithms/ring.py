@@ -1,7 +1,8 @@
 """The ring. Each rank receives only from its left, and sends only to its right.
 
 Each of the N ranks cuts its data into N chunks. `me.behind(k)` is the rank k places to the left,
-and also the number of that rank's chunk. _transport/transport.py carries these steps out.
+and also the number of that rank's chunk, which is each step's first argument. `terms` counts the
+ranks that have added to what arrives. _transport/transport.py carries these steps out.
 """
 
 from ringcoll._algorithms.steps import (
@@ -30,7 +31,7 @@ def all_gather(me: Position) -> Steps:
     yield send_kept(me.rank, me.right)
     for hop in range(1, me.size - 1):
         yield receive_keep_send(me.behind(hop), me.left, me.right)
-    yield receive_keep(me.right, me.left)
+    yield receive_keep(me.behind(me.size - 1), me.left)
 
 
 def allreduce(me: Position) -> Steps:
