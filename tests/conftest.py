@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -16,6 +17,11 @@ os.environ.setdefault("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
 # It also spends a second of each job looking for fast networks.
 os.environ.setdefault("OMPI_MCA_pml", "ob1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# Under nohup or a shell's `&`, jobs would inherit that these are ignored, but not a handler.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
