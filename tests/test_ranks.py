@@ -14,7 +14,7 @@ slow = pytest.mark.slow
 
 @pytest.mark.parametrize("ranks", [3, *(pytest.param(n, marks=slow) for n in (1, 2, 4, 7))])
 def test_on_ranks(ranks):
-    run_on_ranks(ranks, *CORE, *(NO_TORCH if ranks in (2, 7) else ()))
+    run_on_ranks(ranks, *CORE, *(() if ranks in (1, 3) else NO_TORCH))
 
 
 @slow
@@ -27,7 +27,7 @@ def test_on_two_hosts(ranks):
 
 @slow
 def test_without_the_extension():
-    run_on_ranks(3, *CORE, PYTHONPATH=str(ROOT / "tests/without_extension"))
+    run_on_ranks(3, *CORE, NO_TORCH[1], PYTHONPATH=str(ROOT / "tests/without_extension"))
 
 
 @slow

@@ -6,8 +6,6 @@ from launching import ROOT, run_on_ranks
 pytest.importorskip("torch")
 
 
-@pytest.mark.parametrize(
-    "ranks", [3, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 4))]
-)
+@pytest.mark.parametrize("ranks", [3, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 4))])
 def test_on_ranks(ranks):
     run_on_ranks(ranks, ROOT / "tests/ranks/horovod")

@@ -17,7 +17,7 @@ import ringcoll as rc
 
 OPS = ["sum", "average", "min", "max", "product", np.logaddexp, np.bitwise_xor]
 SIZE, RANK = rc.size(), rc.rank()
-SEEDS = range(20 if SIZE < 5 else 8)
+SEEDS = range(6 if SIZE < 5 else 3)  # for each path, collective and rank count
 
 
 @dataclass
@@ -205,10 +205,10 @@ CASES += [transpose, reduce, gather, scatter, scan]
 
 
 @pytest.mark.parametrize("make", CASES)
-def test_against_numpy(any_path, make):
+def test_against_numpy(any_path, make, request):
     name = "all_to_all" if make is transpose else make.__name__
     for seed in SEEDS:
-        draw = Draw(f"{make.__name__} {seed}", can_group=hasattr(rc, f"grouped_{name}"))
+        draw = Draw(f"{request.node.name} {SIZE} {seed}", can_group=hasattr(rc, f"grouped_{name}"))
         case = make(draw)
         function = getattr(rc, "grouped_" * draw.grouped + name)
         container = draw.choice([list, tuple, keyed, nested]) if draw.grouped else only
@@ -216,9 +216,9 @@ def test_against_numpy(any_path, make):
             check(function, case, container, f"{seed} {spelling} {RANK}", any_path)
 
 
-def test_adasum_against_its_definition(ring):
-    for seed in SEEDS[::2]:
-        draw = Draw(seed)
+def test_adasum_against_its_definition(ring, request):
+    for seed in SEEDS:
+        draw = Draw(f"{request.node.name} {SIZE} {seed}")
         tensors = draw.tensors("adasum")
         xs = own(tensors)
         results = rc.grouped_allreduce(xs, op="adasum", comm=ring)

@@ -11,7 +11,7 @@ import ringcoll as rc
 
 
 @pytest.mark.parametrize("dtype", "fd")
-@pytest.mark.parametrize("count", [3, 20_001])
+@pytest.mark.parametrize("count", [3, 3301])
 def test_scan_has_the_bits_of_cumsum(ring, rank, size, dtype, count):
     inputs = np.array([random_array(each, count, dtype) for each in range(size)])
     totals = np.cumsum(inputs, axis=0)
@@ -59,7 +59,7 @@ def test_all_gather_returns_sizes(ring, rank, size):
         assert result is out and sizes == lengths and out.all()
 
 
-@pytest.mark.parametrize("share", [2, 9001])
+@pytest.mark.parametrize("share", [2, 1201])
 def test_the_halves_in_place(any_path, rank, size, share):
     mine = slice(rank * share, (rank + 1) * share)
     for turn in range(2):

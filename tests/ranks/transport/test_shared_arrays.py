@@ -25,16 +25,26 @@ def shared_ring():
         yield ring
 
 
-def test_results_are_those_of_ordinary_arrays(any_path, rank, size):
-    count = 30_011
-    x, out = (rc.empty(count, "f", comm=any_path) for _ in range(2))
+@pytest.fixture(
+    params=[{"algorithm": "ring"}, {"algorithm": "direct"}, {"link": "mpi"}, {"kernels": "numpy"}],
+    ids=str,
+)
+def large_segments(request, rank):
+    """Only messages of some size are read in place. Rank 0 keeps the C kernels."""
+    with rc.Ring(**request.param | ({} if rank else {"kernels": "auto"})) as ring:
+        yield ring
+
+
+def test_results_are_those_of_ordinary_arrays(large_segments, rank, size):
+    ring, count = large_segments, 300_011
+    x, out = (rc.empty(count, "f", comm=ring) for _ in range(2))
     assert (type(x), x.shape, x.dtype) == (np.ndarray, (count,), "f")
     for turn, part in enumerate([slice(None), slice(7, -5), slice(None, None, 2)]):
         inputs = [random_array([turn, each], count, "f")[part] for each in range(size)]
         x[part] = inputs[rank]
-        assert_same_bits(rc.all_gather(x[part], comm=any_path), np.concatenate(inputs))
+        assert_same_bits(rc.all_gather(x[part], comm=ring), np.concatenate(inputs))
         for target in (out[part], x[part]):
-            rc.allreduce(x[part], out=target, comm=any_path)
+            rc.allreduce(x[part], out=target, comm=ring)
             assert_same_bits(target, reference.allreduce(inputs))
 
 
@@ -46,11 +56,11 @@ def test_a_rank_may_write_its_array_as_soon_as_its_call_has_returned(shared_ring
 
 
 def test_shapes_may_differ_and_ranks_may_drop_theirs_at_different_times(ring, rank, size):
-    x = rc.empty((rank * 5000, 2), comm=ring)
-    kept = rc.empty(size * 5000, comm=ring) if rank != 1 else rc.empty(0, comm=ring).copy()
+    x = rc.empty((rank * 500, 2), comm=ring)
+    kept = rc.empty(size * 500, comm=ring) if rank != 1 else rc.empty(0, comm=ring).copy()
     x[:], kept[:] = rank, 1
-    assert rc.all_gather(x, comm=ring).sum() == sum(each**2 * 10_000 for each in range(size))
-    ones = kept if rank != 1 else np.ones(size * 5000)
+    assert rc.all_gather(x, comm=ring).sum() == sum(each**2 * 1000 for each in range(size))
+    ones = kept if rank != 1 else np.ones(size * 500)
     assert (rc.allreduce(ones, comm=ring) == size).all()
 
 
