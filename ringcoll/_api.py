@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from ringcoll._arrays.elements import Array
+from ringcoll._arrays.staging import on_these_streams
 from ringcoll._arrays.torch_tensors import in_this_grad_mode
 from ringcoll._calls import snapshot
 from ringcoll._calls.functions import (
@@ -269,10 +270,11 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
         return submit(collective.func, *collective.args, *args, **collective.keywords | kwargs)
     comm = args[0] if collective is barrier and args else kwargs.get("comm")
     ring = communicator_for(comm, getattr(collective, "__name__", "submit"), kwargs.get("name"))
-    if getattr(collective, "__module__", None) != __name__:
-        return ring.submit(in_this_grad_mode(partial(collective, *args, **kwargs)))
-    task = snapshot.of_call(collective, args, kwargs)
-    return ring.submit(in_this_grad_mode(task), waiter_may_run=True)
+    if is_ours := getattr(collective, "__module__", None) == __name__:
+        task = snapshot.of_call(collective, args, kwargs)
+    else:
+        task = partial(collective, *args, **kwargs)
+    return ring.submit(on_these_streams(in_this_grad_mode(task)), waiter_may_run=is_ours)
 
 
 def rank(comm: Comm = None) -> int:

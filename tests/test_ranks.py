@@ -8,7 +8,10 @@ from launching import ROOT, TWO_HOSTS, mpiexec, needs_pretend_hosts, output_of, 
 RANKS = ROOT / "tests/ranks"
 CORE = [RANKS, *(f"--ignore={RANKS}/{name}" for name in ("horovod", "jax", "torch"))]
 # Importing torch costs each rank seconds, so these files run on some rank counts only.
-NO_TORCH = [f"--ignore={RANKS}/{x}.py" for x in ("arrays/test_tensors", "calls/test_gradients")]
+NO_TORCH = [
+    f"--ignore={RANKS}/{name}.py"
+    for name in ("arrays/test_staging", "arrays/test_tensors", "calls/test_gradients")
+]
 slow = pytest.mark.slow
 
 

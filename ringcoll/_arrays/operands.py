@@ -1,12 +1,13 @@
 """Users' arrays, tensors and scalars, seen as NumPy arrays."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from ringcoll._arrays import torch_tensors
+from ringcoll._arrays import staging, torch_tensors
 from ringcoll._arrays.elements import Array, Element, dtype_of, element_of
 from ringcoll._arrays.meaning import Meaning, meaning_of, refuse_mask
 from ringcoll._arrays.overlap import overlaps_itself
@@ -35,6 +36,7 @@ class Operand:
     meaning: Meaning | None = None
     # False if the numbers came from more than the value's memory: a list's, or a lazy view's.
     is_direct: bool = True
+    host: Any = None  # the tensor that `array` views in place of a CUDA tensor
 
 
 def read_input(value: Any) -> Operand:
@@ -45,10 +47,7 @@ def read_input(value: Any) -> Operand:
         kind = PYTHON_SCALAR if type(value) in _PYTHON_SCALARS else ARRAY
         return Operand(value, array, element_of(array.dtype), kind)
     if is_tensor(value):
-        resolved = value.resolve_conj().resolve_neg()
-        meaning = meaning_of(value) if hasattr(value, "has_names") else None
-        is_direct = resolved is value and not meaning
-        return Operand(value, *torch_tensors.view(resolved), TENSOR, meaning, is_direct)
+        return _read_tensor(value, staging.to_host)
     if value is None:
         raise TypeError("None is not an array: only broadcast and scatter take it, off the root")
     meaning = meaning_of(value)
@@ -57,19 +56,33 @@ def read_input(value: Any) -> Operand:
 
 
 def read_output(value: Any) -> Operand:
-    if not isinstance(value, np.ndarray):
-        if not is_tensor(value):
-            kind = type(value).__name__
-            raise TypeError(f"out must be a NumPy array or a torch tensor, not {kind}")
-        if value.is_conj() or value.is_neg():
-            raise ValueError("out is a lazily conjugated or negated view, which cannot be written")
-    operand = read_input(value)
-    flags = operand.array.flags
-    if not flags.writeable:
+    if isinstance(value, np.ndarray):
+        operand = read_input(value)
+    elif not is_tensor(value):
+        raise TypeError(f"out must be a NumPy array or a torch tensor, not {type(value).__name__}")
+    elif value.is_conj() or value.is_neg():
+        raise ValueError("out is a lazily conjugated or negated view, which cannot be written")
+    else:
+        operand = _read_tensor(value, staging.host_like)
+    places = operand.array
+    if not places.flags.writeable:
         raise ValueError("out is read-only")
-    if not flags.c_contiguous and overlaps_itself(operand.array):
+    if operand.host is not None:  # only the shape and strides of this are looked at
+        places = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), value.shape, value.stride())
+    if not places.flags.c_contiguous and overlaps_itself(places):
         raise ValueError("out overlaps itself: several of its elements share one place in memory")
     return operand
+
+
+def _read_tensor(value: Any, stage: Callable[[Any], Any]) -> Operand:
+    meaning = meaning_of(value) if hasattr(value, "has_names") else None
+    if value.is_cuda:
+        torch_tensors.check(value)
+        host = stage(value)
+        return Operand(value, *torch_tensors.view(host), TENSOR, meaning, False, host)
+    resolved = value.resolve_conj().resolve_neg()
+    is_direct = resolved is value and not meaning
+    return Operand(value, *torch_tensors.view(resolved), TENSOR, meaning, is_direct)
 
 
 def stand_in(

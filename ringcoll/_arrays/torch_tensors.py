@@ -62,22 +62,28 @@ class _Memory:
         }
 
 
-def view(tensor: Any) -> tuple[Array, Element]:
-    """The tensor must not be lazily conjugated or negated."""
+def check(tensor: Any) -> Element:
+    """It raises unless the tensor can travel."""
     torch = sys.modules["torch"]
     element = _element(tensor.dtype)
-    if not tensor.is_cpu:
-        raise TypeError(f"the tensor is on {tensor.device}: ringcoll takes CPU tensors")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise TypeError(f"the tensor is on {tensor.device}: ringcoll takes CPU and CUDA tensors")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError("sparse and nested tensors are not supported: pass a dense tensor")
     if tensor.requires_grad and torch.is_grad_enabled():
         raise RequiresGrad
     if _in_forward_mode() and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise TypeError("the tensor has a forward-mode tangent, which ringcoll would lose")
+    if tensor.numel() and not tensor.data_ptr():
+        raise TypeError(f"this {type(tensor).__name__} has no memory of its own")
+    return element
+
+
+def view(tensor: Any) -> tuple[Array, Element]:
+    """The tensor must be on the CPU, and not lazily conjugated or negated."""
+    element = check(tensor)
     if not tensor.numel():
         return np.empty(tuple(tensor.shape), element.storage), element
-    if not tensor.data_ptr():
-        raise TypeError(f"this {type(tensor).__name__} has no memory of its own")
     return np.asarray(_Memory(tensor, element.storage)), element
 
 
@@ -138,5 +144,5 @@ def _admit_to_cache(torch: Any) -> None:
         (tensor.is_conj,),  # of complex tensors
         # None gives no fingerprint: any tensor may then have a tangent.
         lambda: None if forward_ad._current_level >= 0 else +torch.is_grad_enabled(),
-        mark_written,
+        torch._C._increment_version,  # as mark_written, in every release that has that API
     )

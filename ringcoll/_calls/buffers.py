@@ -8,10 +8,10 @@ import numpy as np
 
 from ringcoll._algorithms.choose import Collective
 from ringcoll._algorithms.layout import Shape
-from ringcoll._arrays import torch_tensors
+from ringcoll._arrays import staging, torch_tensors
 from ringcoll._arrays.containers import Structure
 from ringcoll._arrays.elements import Array
-from ringcoll._arrays.operands import PYTHON_SCALAR, TENSOR, Operand
+from ringcoll._arrays.operands import PYTHON_SCALAR, TENSOR, Operand, read_output
 from ringcoll._calls.aliasing import needs_copies
 from ringcoll._calls.call import Call
 from ringcoll._kernels.work import Plan, Tensor
@@ -43,6 +43,7 @@ class Buffers:
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
         self._staged: list[tuple[Array, Array]] = []
+        self._on_device: list[Operand] = []
         if call.outputs is None:
             self._make_outputs(shapes)
         else:
@@ -53,6 +54,8 @@ class Buffers:
     def result(self) -> Any:
         for target, written in self._staged:
             target[...] = written
+        for output in self._on_device:
+            staging.write(output.value, output.host)
         outputs, deliver = self._call.outputs, self._deliver
         if outputs is None:
             return deliver(self._values) if deliver else self._values[0]
@@ -80,6 +83,10 @@ class Buffers:
             value = written = None
             if not call.has_result:
                 pass
+            elif source.host is not None:
+                value = source.value.new_empty(shape)
+                self._on_device.append(output := read_output(value))
+                written = output.array
             elif source.kind is TENSOR:
                 how = torch_tensors.maker(source.value, shape, source.element)
                 value = how(source.value)
@@ -96,6 +103,8 @@ class Buffers:
             self.outputs.append(written)
         if not call.has_result:
             self._deliver = _nothing
+        elif call.structure and not numbers:
+            self._deliver = call.structure.rebuild
         elif call.structure:
             self._deliver = partial(_in_structure, call.structure, numbers)
         elif numbers:
@@ -125,6 +134,8 @@ class Buffers:
                 written = read if in_place else _plain_like(output.array)
                 if index not in repeats:
                     self._stage(output.array, written)
+            if output.host is not None:
+                self._on_device.append(output)
             self._is_repeatable &= output.is_direct
             self.inputs.append(read)
             self.outputs.append(written)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import ringcoll as rc
+from ringcoll._arrays.staging import write
 
 Tensors = list[torch.Tensor]
 
@@ -201,12 +202,6 @@ def scatter(out: torch.Tensor, xs: Tensors, root: int, *, comm: rc.Ring) -> None
     rc.scatter(whole, root, sizes=sizes, out=part, comm=comm, name=name)
     if not is_direct:
         _split_into([out], part)
-
-
-def write(out: torch.Tensor, values: torch.Tensor) -> None:
-    """As Gloo does, whether `out` requires grad or was made in inference mode."""
-    with torch.inference_mode(out.is_inference()), torch.no_grad():
-        out.copy_(values)
 
 
 def _per_rank(xs: Tensors, others: Tensors, collective: str, comm: rc.Ring) -> Tensors:

@@ -11,6 +11,7 @@ from torch.autograd.graph import increment_version
 import ringcoll as rc
 from ringcoll._arrays.elements import Array
 from ringcoll._arrays.operands import read_input
+from ringcoll._arrays.staging import on_these_streams, write
 from ringcoll._ring import ring_of_members
 from ringcoll.torch import _collectives as collectives
 from ringcoll.torch import _overloads as short
@@ -238,11 +239,11 @@ class Group(dist.ProcessGroup):
 
         def store(data: Array) -> None:
             if x.numel():
-                collectives.write(x, torch.from_numpy(data).view(x.dtype).view(x.shape))
+                write(x, torch.from_numpy(data).view(x.dtype).view(x.shape))
 
         end_event = begin_event("recv", tensors) if is_profiling() else None
         delivery = self.ring._communicator.messages.receive(
-            _contents(x), srcRank, tag, store, end_event
+            _contents(x), srcRank, tag, on_these_streams(store), end_event
         )
         return MessageWork(list(tensors), delivery, self._timeout)
 

@@ -1,4 +1,4 @@
-"""One Horovod call as work for a ring: staging, terms and the ring calls themselves."""
+"""One Horovod call as work for a ring: its tensors, its terms and the ring calls themselves."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import ringcoll as rc
+from ringcoll._arrays.staging import on_these_streams, to_host, write
 from ringcoll._ops import Op
 
 Tensors = list[torch.Tensor]
@@ -106,11 +107,15 @@ def fused(requests: list[Request]) -> Request:
 
 
 def _on_host(tensors: Sequence[torch.Tensor]) -> tuple[Tensors, bool]:
-    """The tensors as the ring takes them, and whether they are the caller's own memory."""
+    """The tensors as the ring takes them, and whether they are the caller's own memory.
+
+    They are staged when the call is made, since it may be fused with calls from other streams.
+    """
     try:
         if all([x.is_cpu and not x.requires_grad for x in tensors]):  # noqa: C419  (faster)
             return list(tensors), True
-        return [x.detach().cpu() for x in tensors], all(x.is_cpu for x in tensors)
+        staged = [x.detach() if x.is_cpu else to_host(x) for x in tensors]
+        return staged, all(x.is_cpu for x in tensors)
     except AttributeError:
         kinds = ", ".join(sorted({type(x).__name__ for x in tensors}))
         raise TypeError(f"expected torch tensors, not {kinds}") from None
@@ -118,11 +123,14 @@ def _on_host(tensors: Sequence[torch.Tensor]) -> tuple[Tensors, bool]:
 
 def _deliver(results: Tensors, originals: Sequence[torch.Tensor], in_place: bool) -> Tensors:
     """Back on the originals' devices, or into the originals."""
-    if not in_place:
-        return [result.to(x.device) for result, x in zip(results, originals)]
-    for result, x in zip(results, originals):
-        x.detach().copy_(result)
-    return list(originals)
+    outs = [
+        x if in_place else result if x.is_cpu else x.new_empty(result.shape)
+        for result, x in zip(results, originals)
+    ]
+    for out, result in zip(outs, results):
+        if out is not result:
+            write(out, result)
+    return outs
 
 
 def moving(
@@ -133,7 +141,7 @@ def moving(
     staged, shared = _on_host(originals)
     request = Request(kind, staged, outs=staged if in_place else None, **fields)
     if not shared:
-        request.finish = lambda results: _deliver(results, originals, in_place)
+        request.finish = on_these_streams(lambda results: _deliver(results, originals, in_place))
     elif in_place:
         request.finish = lambda _: originals
     return request
@@ -176,7 +184,8 @@ def reduction(
     terms = f" with prescale {float(prescale)} and postscale {float(postscale)}"
     if divides:
         terms += f" averaging {sorted({str(x.dtype) for x in originals})}"
-    return Request(kind, inputs, finish, op=rc.Sum if divides else _OPS[op], terms=terms)
+    ring_op = rc.Sum if divides else _OPS[op]
+    return Request(kind, inputs, on_these_streams(finish), op=ring_op, terms=terms)
 
 
 def _is_integral(dtype: torch.dtype) -> bool:
@@ -228,6 +237,6 @@ def exchange(tensor: torch.Tensor, splits: Any, ranks: int) -> Request:
         raise ValueError(f"splits {sizes} do not cut {rows} rows among {ranks} ranks")
 
     def finish(results: tuple[torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-        return results[0].to(tensor.device), results[1]
+        return _deliver([results[0]], [tensor], in_place=False)[0], results[1]
 
-    return Request("alltoall", [staged[: sum(sizes)]], finish, argument=sizes)
+    return Request("alltoall", [staged[: sum(sizes)]], on_these_streams(finish), argument=sizes)

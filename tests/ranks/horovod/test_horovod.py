@@ -12,6 +12,7 @@ if not 2 <= rc.size() <= 4:
     pytest.skip("for 2 to 4 ranks", allow_module_level=True)
 torch = pytest.importorskip("torch")
 hvd = pytest.importorskip("ringcoll.horovod.torch")
+gpu = pytest.importorskip("gpus").gpu
 nn, assert_close = torch.nn, torch.testing.assert_close
 
 
@@ -56,6 +57,16 @@ def test_what_horovod_gets_wrong_or_refuses(rank, size):
         assert_close(hvd.allreduce(x), x, rtol=0, atol=0)
     assert hvd.allreduce(torch.tensor([rank == 0]), op=hvd.Sum).item() is True
     assert hvd.allreduce(torch.ones(3).half(), op=hvd.Adasum).tolist() == [1] * 3
+
+
+def test_cuda_tensors_follow_the_callers_stream(gpu, rank, size):
+    with gpu.late(torch.ones(size)) as x:
+        handles = [hvd.allreduce_async_(x, op=hvd.Sum)]
+    with gpu.late(torch.ones(size)) as y:
+        handles += [hvd.allreduce_async(y, prescale_factor=2), hvd.allgather_async(y[:1])]
+        results = [hvd.allreduce(y), hvd.alltoall(y), *map(hvd.synchronize, handles)]
+    assert all(map(gpu.holds, results)) and results[2] is x
+    assert [each.tolist() for each in results] == [[n] * size for n in (1, 1, size, 2, 1)]
 
 
 def test_alltoall(rank, size):
