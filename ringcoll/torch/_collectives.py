@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.distributed import ReduceOp
 
 import ringcoll as rc
 from ringcoll._arrays.staging import write
@@ -45,12 +46,22 @@ class Reduction(NamedTuple):
     def of(cls, options: Any) -> "Reduction":
         if options is None:
             return cls(rc.Sum)
+        if reduction := _UNSCALED.get(hash(options.reduceOp)):
+            return reduction
         name = options.reduceOp.op.name
         factor = options.reduceOp.__getstate__()[1] if name == "PREMUL_SUM" else None
         return cls(_OPS.get(name, name), factor)
 
     def scaled(self, xs: Tensors) -> Tensors:
         return xs if self.factor is None else [x * self.factor for x in xs]
+
+
+# A ReduceOp's hash is its number. Asking for its name takes longer than a small collective.
+_UNSCALED = {
+    hash(ReduceOp(getattr(ReduceOp, name))): Reduction(op)
+    for name, op in _OPS.items()
+    if name != "PREMUL_SUM"
+}
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import ringcoll as rc
 from ringcoll._arrays.elements import Array
 from ringcoll._arrays.operands import read_input
 from ringcoll._arrays.staging import on_these_streams, write
+from ringcoll._calls.functions import GROUPED_ALLREDUCE
 from ringcoll._ring import ring_of_members
 from ringcoll.torch import _collectives as collectives
 from ringcoll.torch import _overloads as short
@@ -107,7 +108,19 @@ class Group(dist.ProcessGroup):
 
     @overload(short.allreduce)
     def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        call = collectives.allreduce, tensors, Reduction.of(opts)
+        reduction = Reduction.of(opts)
+        # The commonest small call leaves `_run` and `collectives` nothing to do but pass it on.
+        if (
+            not getattr(opts, "asyncOp", True)
+            and len(tensors) == 1
+            and type(x := tensors[0]) is torch.Tensor
+            and reduction.factor is None
+            and not (x.is_sparse or opts.timeout > _UNSET or running.ring or is_profiling())
+        ):
+            xs = [x.data]
+            self.ring._communicator.call(GROUPED_ALLREDUCE, xs, xs, None, op=reduction.op, wide=True)
+            return Work([x])
+        call = collectives.allreduce, tensors, reduction
         return self._run("all_reduce", tensors, tensors, opts, *call)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:

@@ -9,8 +9,7 @@ from functools import partial
 import horovod.torch as hvd
 import torch
 from mpi4py import MPI  # noqa: F401  (so that MPI is started once, for both)
-from torch import nn
-from workloads import REWRITE_BYTES, race, report, resnet50_shapes
+from workloads import REWRITE_BYTES, perceptron_step, race, report, resnet50_shapes
 
 samples = int(sys.argv[1])
 hvd.init()
@@ -28,25 +27,10 @@ def allreduce(title, shapes, dtype=torch.float32, grouped=hvd.grouped_allreduce)
     report(title, race({"time": call}, samples, 0.05, rewrite=rewrite, barriers=large))
 
 
-def training_step(distribute):
-    torch.manual_seed(0)
-    model = nn.Sequential(*(layer for _ in range(16) for layer in (nn.Linear(512, 512), nn.Tanh())))
-    optimizer, batch = torch.optim.SGD(model.parameters(), 0.01), torch.randn(32, 512)
-    if distribute:
-        optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
-
-    def step():
-        optimizer.zero_grad()
-        model(batch).square().mean().backward()
-        optimizer.step()
-
-    return step
-
-
 allreduce("64 MiB float32", [(16 << 20,)])
 allreduce("64 MiB float16", [(32 << 20,)], torch.float16)
 allreduce("ResNet-50's gradients, grouped", resnet50_shapes())
 allreduce("1,000 tensors of 1 KiB, grouped", [(256,)] * 1000)
 allreduce("the same, in place", [(256,)] * 1000, grouped=hvd.grouped_allreduce_)
-steps = {"time": training_step(True), "less": training_step(False)}
+steps = {"time": perceptron_step(None, hvd.DistributedOptimizer), "less": perceptron_step()}
 report("a training step, less the same step alone", race(steps, 5 * samples))

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from workloads import race, report
+from torch.nn.parallel import DistributedDataParallel
+from workloads import perceptron_step, race, report
 
 import ringcoll.torch  # noqa: F401  (registers the backend)
 from ringcoll._bench.report import size_text
@@ -56,12 +57,18 @@ for name in ("all_reduce", "reduce_scatter_tensor", "all_gather_into_tensor"):
     collective(name, 64 << 20)
 collective("all_reduce", 64 << 20, torch.bfloat16)
 
+# The gradients take 16 MiB. DDP's default buckets leave little of that to overlap, and 4 MiB most.
+for title, options in {"default buckets": {}, "buckets of 4 MiB": {"bucket_cap_mb": 4}}.items():
+    steps = {
+        key: perceptron_step(partial(DistributedDataParallel, process_group=group, **options))
+        for key, group in groups.items()
+    }
+    report(f"DDP step of a perceptron, {title}", race(steps, 5 * samples))
+
 if importlib.util.find_spec("transformers"):
     sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
     import finetune_fsdp as finetune
 
-    training(
-        "DDP", lambda m, group: torch.nn.parallel.DistributedDataParallel(m, process_group=group)
-    )
+    training("DDP", lambda model, group: DistributedDataParallel(model, process_group=group))
     training("FSDP2", finetune.shard)
 dist.destroy_process_group()

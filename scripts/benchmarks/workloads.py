@@ -28,6 +28,27 @@ def resnet50_shapes():
     return [*shapes, (1000, 2048), (1000,)]
 
 
+def perceptron_step(wrap_model=None, wrap_optimizer=None):
+    """A training step of 16 layers with 4.2 million parameters, as a function."""
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    model = nn.Sequential(*(layer for _ in range(16) for layer in (nn.Linear(512, 512), nn.Tanh())))
+    optimizer, batch = torch.optim.SGD(model.parameters(), 0.01), torch.randn(32, 512)
+    if wrap_optimizer:
+        optimizer = wrap_optimizer(optimizer, model.named_parameters())
+    if wrap_model:
+        model = wrap_model(model)
+
+    def step():
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    return step
+
+
 def report(title, seconds):
     """Rank 0 prints a line of JSON for compare.py."""
     from mpi4py import MPI

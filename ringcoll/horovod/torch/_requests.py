@@ -10,6 +10,7 @@ import torch
 
 import ringcoll as rc
 from ringcoll._arrays.staging import on_these_streams, to_host, write
+from ringcoll._calls.functions import GROUPED_ALLREDUCE
 from ringcoll._ops import Op
 
 Tensors = list[torch.Tensor]
@@ -37,13 +38,17 @@ class Summary(NamedTuple):
     note: Note = Note(b"", ())
 
 
-@dataclass
+def _unchanged(results: Any) -> Any:
+    return results
+
+
+@dataclass(slots=True)
 class Request:
     """Running it writes nothing unless the ranks agree, so it can be tried more than once."""
 
     kind: str
     tensors: Tensors
-    finish: Callable[[Any], Any] = lambda results: results
+    finish: Callable[[Any], Any] = _unchanged
     outs: Tensors | None = None
     op: Op | None = None
     terms: str = ""  # what the ranks must agree on, though the ring does not see it
@@ -61,10 +66,9 @@ class Request:
 
     def run(self, ring: rc.Ring, name: str | None) -> Any:
         xs, name = self.tensors, f"{name or ''}{self.terms}" or None
-        if self.kind == "allreduce":
-            return rc.grouped_allreduce(
-                xs, op=self.op or rc.Sum, out=self.outs, comm=ring, name=name
-            )
+        if self.kind == "allreduce":  # rc.grouped_allreduce, less two Python frames
+            call = ring._communicator.call
+            return call(GROUPED_ALLREDUCE, xs, self.outs, name, op=self.op or rc.Sum, wide=True)
         if self.kind == "reducescatter":
             op = self.op or rc.Sum
             return rc.grouped_reduce_scatter(xs, op=op, sizes="balanced", comm=ring, name=name)
@@ -145,6 +149,16 @@ def moving(
     elif in_place:
         request.finish = lambda _: originals
     return request
+
+
+def plain_allreduce(x: Any, op: Any, in_place: bool) -> Request | None:
+    """As `reduction` with no factors, but only for a tensor that the ring takes as it is."""
+    if type(x) is not torch.Tensor or type(op) is not int or op not in _OPS:
+        return None
+    if x.requires_grad or not x.is_cpu or not (op == SUM or x.is_floating_point()):
+        return None
+    xs = [x]
+    return Request("allreduce", xs, _unchanged, xs if in_place else None, _OPS[op])
 
 
 def reduction(

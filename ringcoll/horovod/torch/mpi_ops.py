@@ -25,9 +25,19 @@ from ringcoll.horovod.torch._calls import (
     reducing,
     synchronize,
 )
-from ringcoll.horovod.torch._requests import ADASUM, AVERAGE, JOIN, MAX, MIN, PRODUCT, SUM, Request
-from ringcoll.horovod.torch._session import rank
-from ringcoll.horovod.torch.compression import Compression
+from ringcoll.horovod.torch._requests import (
+    ADASUM,
+    AVERAGE,
+    JOIN,
+    MAX,
+    MIN,
+    PRODUCT,
+    SUM,
+    Request,
+    plain_allreduce,
+)
+from ringcoll.horovod.torch._session import coordinator_of, rank
+from ringcoll.horovod.torch.compression import Compression, NoneCompressor
 
 __all__ = [
     "Adasum",
@@ -80,6 +90,9 @@ def allreduce(
 ) -> Tensor:
     """Average by default. Differentiable."""
     op = chosen_op(op, average)
+    is_plain = compression is NoneCompressor and prescale_factor == postscale_factor == 1
+    if is_plain and (request := plain_allreduce(tensor, op, False)):
+        return coordinator_of(process_set).run(request, name)[0]
     return grouped_allreduce(
         [tensor], None, name, compression, op, prescale_factor, postscale_factor, process_set
     )[0]
@@ -115,6 +128,8 @@ def allreduce_(
     process_set: ProcessSet = global_process_set,
 ) -> Tensor:
     op = chosen_op(op, average)
+    if prescale_factor == postscale_factor == 1 and (request := plain_allreduce(tensor, op, True)):
+        return coordinator_of(process_set).run(request, name)[0]
     return reducing(
         "allreduce", name, op, prescale_factor, postscale_factor, process_set, in_place=True
     ).run([tensor])[0]

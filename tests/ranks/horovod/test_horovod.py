@@ -138,6 +138,16 @@ def test_a_mismatch_fails_only_its_own_call(rank):
         hvd.allreduce(x if rank else [1.0])
 
 
+def test_a_plain_tensor_pairs_with_a_parameter_and_with_a_group(rank, size):
+    for _ in range(2):
+        x = nn.Parameter(torch.ones(2)) if rank == 1 else torch.ones(2)
+        assert hvd.allreduce(x, op=hvd.Sum).tolist() == [size] * 2 and x.tolist() == [1, 1]
+        total = hvd.allreduce_(x, op=hvd.Sum) if rank else hvd.grouped_allreduce_([x], op=hvd.Sum)[0]
+        assert total is x and x.tolist() == [size] * 2 and x._version
+    with pytest.raises(hvd.HorovodInternalError if rank else ValueError, match="op must be"):
+        hvd.allreduce(torch.ones(2), op=hvd.Sum if rank else 9)
+
+
 def test_blocking_calls_need_no_thread():
     before = set(threading.enumerate())
     hvd.allreduce(torch.ones(1))

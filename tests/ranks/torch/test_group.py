@@ -95,6 +95,17 @@ def test_the_future_of_a_coalesced_all_gather_is_by_rank(group):
     assert list(map(values, future.wait())) == [[rank, 10 * rank] for rank in RANKS]
 
 
+def test_a_blocking_call_pairs_with_an_async_one_and_has_a_result(group):
+    x, options = torch.ones(2, requires_grad=True), dist.AllreduceOptions()
+    if not hasattr(options, "asyncOp"):
+        pytest.skip("every call is async before torch 2.8")
+    options.asyncOp = RANK == 1
+    for _ in range(2):
+        work = group.allreduce([x], options)
+        assert isinstance(work, dist.Work) and work.wait()
+    assert x.tolist() == work.get_future().wait()[0].tolist() == [SIZE**2] * 2
+
+
 def test_bad_arguments_reach_every_rank():
     world, root = dist.group.WORLD, SIZE if RANK == 1 else 0
     for call, message in (
