@@ -59,6 +59,10 @@ class _OnDevice(torch.Tensor):
 
     is_cpu, is_cuda = False, True
 
+    def new_empty(self, shape):
+        """Inside a backward pass, torch would make a plain tensor."""
+        return torch.zeros(shape, dtype=self.dtype).as_subclass(_OnDevice)
+
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):
         if function is torch.Tensor.copy_ and not all(type(x) is cls for x in args[:2]):
@@ -79,6 +83,9 @@ class PretendGpu:
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
         monkeypatch.setattr(torch.cuda, "current_stream", lambda _: _current.stream)
         monkeypatch.setattr(torch.cuda, "stream", _selecting)
+        # Or torch.distributed would make its calls with the subclass switched off.
+        c10d = torch.distributed.distributed_c10d
+        monkeypatch.setattr(c10d, "has_torch_function", lambda _: False, raising=False)
 
     def put(self, x):
         return x.clone().as_subclass(_OnDevice)

@@ -25,6 +25,10 @@ _OPS: dict[str, Any] = {
     "BOR": np.bitwise_or,
     "BXOR": np.bitwise_xor,
 }
+# By a ReduceOp's hash, which is its number. Asking for its name takes longer than a small call.
+UNSCALED_OPS = {
+    hash(ReduceOp(getattr(ReduceOp, name))): op for name, op in _OPS.items() if name != "PREMUL_SUM"
+}
 # For the tensors of one rank. Gloo's average counts the ranks, not the tensors.
 _LOCAL_OPS = {
     rc.Sum: torch.add,
@@ -46,22 +50,14 @@ class Reduction(NamedTuple):
     def of(cls, options: Any) -> "Reduction":
         if options is None:
             return cls(rc.Sum)
-        if reduction := _UNSCALED.get(hash(options.reduceOp)):
-            return reduction
+        if op := UNSCALED_OPS.get(hash(options.reduceOp)):
+            return cls(op)
         name = options.reduceOp.op.name
         factor = options.reduceOp.__getstate__()[1] if name == "PREMUL_SUM" else None
         return cls(_OPS.get(name, name), factor)
 
     def scaled(self, xs: Tensors) -> Tensors:
         return xs if self.factor is None else [x * self.factor for x in xs]
-
-
-# A ReduceOp's hash is its number. Asking for its name takes longer than a small collective.
-_UNSCALED = {
-    hash(ReduceOp(getattr(ReduceOp, name))): Reduction(op)
-    for name, op in _OPS.items()
-    if name != "PREMUL_SUM"
-}
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from ringcoll._calls.functions import GROUPED_ALLREDUCE
 from ringcoll._ring import ring_of_members
 from ringcoll.torch import _collectives as collectives
 from ringcoll.torch import _overloads as short
-from ringcoll.torch._collectives import Reduction, Tensors
+from ringcoll.torch._collectives import UNSCALED_OPS, Reduction, Tensors
 from ringcoll.torch._futures import QueuedFuture, running
 from ringcoll.torch._overloads import overload
 from ringcoll.torch._tracing import begin_event, is_profiling, uncompiled
@@ -106,21 +106,24 @@ class Group(dist.ProcessGroup):
             work.wait()
         return work
 
+    def allreduce(self, *args: Any, **kwargs: Any) -> Any:
+        """A blocking call on one plain tensor needs none of `_allreduce` but the core's call."""
+        match args:
+            case [[x], opts] if (
+                not getattr(opts, "asyncOp", True)
+                and type(x) is torch.Tensor
+                and (op := UNSCALED_OPS.get(hash(opts.reduceOp)))
+                and not (kwargs or x.is_sparse or opts.timeout > _UNSET)
+                and not (running.ring or is_profiling())
+            ):
+                xs = [x.data]
+                self.ring._communicator.call(GROUPED_ALLREDUCE, xs, xs, None, op=op, wide=True)
+                return Work([x])
+        return self._allreduce(*args, **kwargs)
+
     @overload(short.allreduce)
-    def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        reduction = Reduction.of(opts)
-        # The commonest small call leaves `_run` and `collectives` nothing to do but pass it on.
-        if (
-            not getattr(opts, "asyncOp", True)
-            and len(tensors) == 1
-            and type(x := tensors[0]) is torch.Tensor
-            and reduction.factor is None
-            and not (x.is_sparse or opts.timeout > _UNSET or running.ring or is_profiling())
-        ):
-            xs = [x.data]
-            self.ring._communicator.call(GROUPED_ALLREDUCE, xs, xs, None, op=reduction.op, wide=True)
-            return Work([x])
-        call = collectives.allreduce, tensors, reduction
+    def _allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
+        call = collectives.allreduce, tensors, Reduction.of(opts)
         return self._run("all_reduce", tensors, tensors, opts, *call)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:

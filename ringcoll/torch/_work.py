@@ -11,13 +11,15 @@ from ringcoll._transport.messages import Delivery
 from ringcoll.torch._futures import QueuedFuture
 from ringcoll.torch._tracing import uncompiled
 
+_init_work = dist.Work.__init__  # quicker than through `super`, and every call makes a Work
+
 
 @uncompiled
 class Work(dist.Work):
     """A call that has already ended well."""
 
     def __init__(self, outputs: list[Any]) -> None:
-        super().__init__()
+        _init_work(self)
         self._outputs = outputs
 
     def wait(self, timeout: timedelta | None = None) -> bool:

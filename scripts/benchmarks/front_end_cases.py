@@ -10,7 +10,7 @@ from workloads import race
 
 import ringcoll as rc
 import ringcoll.horovod.torch as hvd
-import ringcoll.torch  # noqa: F401  (registers the backend)
+import ringcoll.torch  # registers the backend
 
 
 class IdleGroup(dist.ProcessGroup):

@@ -7,7 +7,7 @@ rounds, for as long as this rank has something pending.
 
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from concurrent.futures import CancelledError, Future
 from typing import Any, NamedTuple
 
@@ -45,12 +45,12 @@ class Coordinator:
         self._news = threading.Condition(self._lock)
         self._pending: dict[str, _Pending] = {}
         self._unannounced: list[str] = []
-        self._unnamed: Counter[str] = Counter()
+        self._unnamed: dict[str, int] = {}
         self._ring_in_use = False
 
     def run(self, request: Request, name: str | None) -> Any:
         with self._lock:
-            key = self._key(request, name)
+            number = self._number(request, name)
             direct = not (self._ring_in_use or self._ledger.entries or request.kind == JOIN)
             self._ring_in_use |= direct
         if direct:
@@ -58,7 +58,8 @@ class Coordinator:
                 began = time.monotonic()
                 results = request.run(self.ring, name)
                 if recorder.sinks:
-                    timeline.record(_track(key), request.kind, began, began, 1)
+                    track = _track(_key(request, name, number))
+                    timeline.record(track, request.kind, began, began, 1)
                 return request.finish(results)
             except rc.MismatchError:
                 pass
@@ -68,12 +69,12 @@ class Coordinator:
                 with self._lock:
                     self._ring_in_use = False
                     self._start_rounds()
-        return self._enqueue(request, key).result()
+        return self._enqueue(request, _key(request, name, number)).result()
 
     def submit(self, request: Request, name: str | None) -> Future[Any]:
         with self._lock:
-            key = self._key(request, name)
-        return self._enqueue(request, key)
+            number = self._number(request, name)
+        return self._enqueue(request, _key(request, name, number))
 
     def close(self) -> None:
         self.closing = True
@@ -81,13 +82,12 @@ class Coordinator:
         with self._lock:  # the ring may have dropped the rounds before they began
             self._fail_all(HorovodInternalError(_SHUT_DOWN))
 
-    def _key(self, request: Request, name: str | None) -> str:
-        if request.kind == JOIN:
-            return JOIN
+    def _number(self, request: Request, name: str | None) -> int:
+        """Unnamed calls of one kind are matched by their order."""
         if name is not None:
-            return f"{request.kind}.{name}"
-        self._unnamed[request.kind] += 1
-        return f"{request.kind}.noname.{self._unnamed[request.kind]}"
+            return 0
+        number = self._unnamed[request.kind] = self._unnamed.get(request.kind, 0) + 1
+        return number
 
     def _enqueue(self, request: Request, key: str) -> Future[Any]:
         # The caller has had its error and moved on, but the other ranks have yet to hear of it.
@@ -239,6 +239,12 @@ class Coordinator:
             pending.future.set_exception(_as_horovod(outcome))
         elif pending:
             pending.future.set_result(outcome)
+
+
+def _key(request: Request, name: str | None, number: int) -> str:
+    if request.kind == JOIN:
+        return JOIN
+    return f"{request.kind}.noname.{number}" if name is None else f"{request.kind}.{name}"
 
 
 def _track(key: str) -> str:

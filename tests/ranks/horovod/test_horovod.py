@@ -142,7 +142,10 @@ def test_a_plain_tensor_pairs_with_a_parameter_and_with_a_group(rank, size):
     for _ in range(2):
         x = nn.Parameter(torch.ones(2)) if rank == 1 else torch.ones(2)
         assert hvd.allreduce(x, op=hvd.Sum).tolist() == [size] * 2 and x.tolist() == [1, 1]
-        total = hvd.allreduce_(x, op=hvd.Sum) if rank else hvd.grouped_allreduce_([x], op=hvd.Sum)[0]
+        if rank:
+            total = hvd.allreduce_(x, op=hvd.Sum)
+        else:
+            (total,) = hvd.grouped_allreduce_([x], op=hvd.Sum)
         assert total is x and x.tolist() == [size] * 2 and x._version
     with pytest.raises(hvd.HorovodInternalError if rank else ValueError, match="op must be"):
         hvd.allreduce(torch.ones(2), op=hvd.Sum if rank else 9)
