@@ -20,9 +20,9 @@ class RealGpu:
     @contextmanager
     def late(self, x):
         """`x`, on a new stream that will take a while to write it."""
-        values, tensor = x.cuda(), torch.zeros_like(x, device="cuda")
-        torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
+            values, tensor = x.cuda(), torch.zeros_like(x, device="cuda")
+            torch.cuda.current_stream().synchronize()
             torch.cuda._sleep(200_000_000)
             yield tensor.copy_(values)
 
