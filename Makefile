@@ -6,6 +6,8 @@ VENV ?= .venv-$(MPI)
 TORCH ?= torch==2.13.0
 # So does `JAX=` for JAX, which is left out with torch unless it is named: `TORCH= JAX=jax`.
 JAX ?= $(if $(TORCH),jax==0.10.2)
+# What `make test-slow` trains with under `ringcoll torchrun`. These too are left out with torch.
+TRAINERS ?= $(if $(TORCH),accelerate lightning transformers)
 
 BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install --quiet --no-compile
@@ -29,6 +31,7 @@ test: $(VENV)/.testable
 	"$(BIN)/python" -m pytest -q $(ARGS)
 
 test-slow: $(VENV)/.testable
+	$(if $(TRAINERS),$(PIP) $(TORCH) $(TRAINERS))
 	"$(BIN)/python" -m pytest -q -m slow $(ARGS)
 
 lint: $(VENV)/.testable

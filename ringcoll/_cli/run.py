@@ -12,6 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-n", "-np", type=int, metavar="RANKS", help="default: all the hosts' slots")
     add_host_arguments(parser, "-H", "--host")
+    add_job_arguments(parser)
+    add("command", nargs=argparse.REMAINDER, help="a .py file or any command, and its arguments")
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--tag-output", action="store_true", help="start each line with [1,RANK]<stdout>:")
     add(
         "-x",
@@ -23,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--mpi-args", action="append", default=[], metavar="FLAGS", help="more flags for mpiexec")
     add("--trace", metavar="FILE", help="write a trace of all ranks, and say which were waited for")
     add("--dry-run", action="store_true", help="print the mpiexec command and stop")
-    add("command", nargs=argparse.REMAINDER, help="a .py file or any command, and its arguments")
 
 
 def add_host_arguments(parser: argparse.ArgumentParser, *flags: str) -> None:

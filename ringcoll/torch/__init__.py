@@ -37,7 +37,8 @@ def _check_world(rank: int, size: int) -> None:
         raise rc.RingError(
             f"torch takes this process for rank {rank} of {size}, but to MPI it is rank "
             f"{rc.rank()} of {rc.size()}. torchrun and torch.multiprocessing do not start an MPI "
-            f"world: launch with `ringcoll run -n {size} script.py`, or with mpiexec"
+            "world: write `ringcoll torchrun` in place of `torchrun`, or launch with "
+            f"`ringcoll run -n {size} script.py`"
         )
 
 

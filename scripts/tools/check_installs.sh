@@ -12,6 +12,8 @@ pip install --quiet build mpich
 
 check() {
     mpiexec -n 2 python source/scripts/examples/worked_examples.py | grep -F '[[33, 44], [77, 88]]' >/dev/null
+    # The hook for torch is what sets this variable to True.
+    ringcoll torchrun --no-python python -c 'import os; assert os.environ["TORCHELASTIC_USE_AGENT_STORE"] == "True"'
     built=$(python -c 'import ringcoll; print(ringcoll.Ring().stats.kernels != "numpy")')
     [ "$built" = "$2" ] || { echo "$1: C extension present is $built, expected $2"; exit 1; }
     pip uninstall --quiet --yes ringcoll

@@ -46,3 +46,4 @@ def test_under_torchrun_it_says_how_to_launch():
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     job = run([*torchrun, *rendezvous, ROOT / "tests/programs/checkpoint.py", "save", "unused"])
     assert job.returncode != 0 and "launch with `ringcoll run -n 2" in job.stderr
+    assert "write `ringcoll torchrun` in place of `torchrun`" in job.stderr

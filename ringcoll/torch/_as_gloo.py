@@ -1,0 +1,68 @@
+"""Under `ringcoll torchrun`, these replace the functions of the same names in distributed_c10d.
+
+Each takes the function that it replaces, and then that function's arguments.
+"""
+
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.distributed_c10d import BackendConfig, _world
+
+from ringcoll._errors import log
+from ringcoll._runtime.launcher import parent_place
+from ringcoll._runtime.mpi import launched_size
+from ringcoll.torch._group import NAME, Group
+
+
+def new_process_group_helper(
+    original: Callable[..., Any],
+    group_size: int,
+    group_rank: int | None,
+    global_ranks_in_group: list[int],
+    backend: str,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """`init_process_group`, `new_group` and device meshes all come here."""
+    make = partial(original, group_size, group_rank, global_ranks_in_group)
+    backends = BackendConfig(backend).get_device_backend_map()
+    has_accelerator = torch.accelerator.is_available()
+    # A build for CUDA has NCCL as its default, even where there is no GPU.
+    is_cpu_default = backend == dist.Backend.UNDEFINED and not has_accelerator
+    if backends.get("cpu") != dist.Backend.GLOO and not is_cpu_default:
+        return make(backend, *args, **kwargs)
+    mixed = has_accelerator and len(set(backends.values())) > 1
+    if obstacle := _obstacle(group_size, global_ranks_in_group, mixed):
+        log.warning("ringcoll: this group stays on Gloo, because %s", obstacle)
+        return make(backend, *args, **kwargs)
+    group, store = make(NAME, *args, **kwargs)
+    if isinstance(group, Group):
+        # torch and scripts choose devices, and allow calls such as monitored_barrier, by this name.
+        _world.pg_map[group] = backend, store
+        _world.pg_backend_config[group] = str(BackendConfig(backend))
+    return group, store
+
+
+def _obstacle(size: int, members: list[int], mixed: bool) -> str | None:
+    """Every member of the group must come to the same answer. The default group lists none."""
+    if mixed:
+        return "it has another backend for an accelerator"
+    if members:
+        ours = isinstance(dist.group.WORLD, Group)
+        return None if ours else "the default group is not ringcoll's"
+    if parent_place():
+        return "its processes are helpers of the ranks, and cannot use MPI"
+    if size != (ranks := launched_size() or 1):
+        return f"its world size is {size}, and the job's is {ranks}"
+    return None
+
+
+def set_pg_timeout(original: Callable[..., None], timeout: timedelta, group: Any = None) -> None:
+    if isinstance(chosen := group or dist.group.WORLD, Group):
+        chosen.set_timeout(timeout)
+    else:
+        original(timeout, group)

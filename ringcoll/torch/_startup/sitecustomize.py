@@ -1,0 +1,74 @@
+"""Python runs this as it starts, under `ringcoll torchrun`. It waits for torch to be imported.
+
+The rank's helper processes run it too, so it loads neither torch nor ringcoll.
+"""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import sys
+from importlib.machinery import PathFinder
+from typing import Any
+
+_C10D = "torch.distributed.distributed_c10d"
+_REPLACED = ("_new_process_group_helper", "_set_pg_timeout")
+_STORE_PORT = "_RINGCOLL_STORE_PORT"  # set until a process of the rank has imported torch
+_STORE_IS_SERVED = "TORCHELASTIC_USE_AGENT_STORE"
+
+
+class _Finder:
+    """Leaves the finding to the others, and adapts the module once it has run."""
+
+    def find_spec(self, name: str, *_: object) -> Any:
+        if name != _C10D:
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = importlib.util.find_spec(name)
+        run = spec.loader.exec_module
+
+        def run_and_adapt(c10d: Any) -> None:
+            run(c10d)
+            for function in _REPLACED:
+                setattr(c10d, function, _replacement(function, getattr(c10d, function)))
+            if (port := os.environ.pop(_STORE_PORT, None)) and os.environ["RANK"] == "0":
+                _serve_store(int(port))
+
+        spec.loader.exec_module = run_and_adapt
+        return spec
+
+
+def _replacement(name: str, original: Any) -> Any:
+    @functools.wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        from ringcoll.torch import _as_gloo  # which cannot be done while torch is half imported
+
+        return getattr(_as_gloo, name.lstrip("_"))(original, *args, **kwargs)
+
+    return replacement
+
+
+def _serve_store(port: int) -> None:
+    """Like the store of torchrun's agent, it is there before any group and outlives them all."""
+    from torch.distributed import TCPStore
+
+    # Or torch would take another job's server on this port for ours.
+    os.environ[_STORE_IS_SERVED] = "False"
+    store = TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, multi_tenant=True)
+    os.environ[_STORE_IS_SERVED] = "True"
+    # The other ranks may need it while this one waits in MPI_Finalize, after Python has shut down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(store))
+
+
+def _run_hidden_sitecustomize() -> None:
+    sys.path[:] = [path for path in sys.path if path != os.path.dirname(__file__)]
+    if (spec := PathFinder.find_spec(__name__)) and spec.loader:
+        sys.modules[__name__] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if __name__ == "sitecustomize":
+    sys.meta_path.insert(0, _Finder())
+    if _STORE_PORT in os.environ:
+        os.environ[_STORE_IS_SERVED] = "True"
+    _run_hidden_sitecustomize()
