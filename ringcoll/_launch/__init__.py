@@ -6,7 +6,7 @@ import shlex
 import shutil
 import socket
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,10 +15,12 @@ from ringcoll._launch.hosts import Host, place
 from ringcoll._launch.job import Starter
 from ringcoll._launch.mpiexec import find_mpiexec
 from ringcoll._launch.output import Output
-from ringcoll._launch.supervisor import Patience, supervise
+from ringcoll._launch.supervisor import Ending, Patience, supervise
 from ringcoll._settings import read_settings
 from ringcoll._trace.pipe import WANTED_VARIABLE
 
+# How the ranks of an elastic job reach its launcher. It holds a key, so it is never shown.
+INVITATION_VARIABLE = "RINGCOLL_ELASTIC_INVITATION"
 # Open MPI sends other hosts only the variables that it is told to.
 _EXPORTED_PREFIXES = ("RINGCOLL_", "HOROVOD_", "PYTHON", "OMP_", "LD_LIBRARY_PATH")
 _GRACE_SECONDS = 30.0  # as long as Slurm and Kubernetes wait by default before they kill
@@ -38,32 +40,51 @@ class Launch:
 
 def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:
     """Run the job to its end, and return the status of the rank that failed, or 0."""
+    if dry_run:
+        print(_describe(job, starter_for(job)))
+        return 0
+    return launch_once(job, verbose).status
+
+
+def launch_once(
+    job: Launch,
+    verbose: bool = False,
+    invitation: str = "",
+    must_end: Callable[[], bool] = lambda: False,
+) -> Ending:
+    """For a launcher that may start the job again. `must_end` is called every few moments."""
+    starter, program = starter_for(job, invitation), _program(job)
+    if verbose:
+        print(_describe(job, starter), file=sys.stderr)
+    patience = Patience(read_settings({}).warn_after, _grace())
+    output = Output(job.tag_output, job.shown_ranks, job.trace)
+    return supervise(starter, program, output, patience, must_end)
+
+
+def starter_for(job: Launch, invitation: str = "") -> Starter:
     if job.ranks is None and not job.hosts:
         raise ValueError("say how many ranks to start, or give a list of hosts")
     if job.ranks is not None and job.ranks < 1:
         raise ValueError(f"the number of ranks must be at least 1, not {job.ranks}")
-    program = _program(job.command[job.command[:1] == ["--"] :], job.variables)
     hosts = place(job.hosts, job.ranks) if job.hosts else {}
     mpiexec = find_mpiexec()
-    exports = [name for name in os.environ if name.startswith(_EXPORTED_PREFIXES)]
-    meeting_point = _meeting_point(hosts)
-    variables = job.variables | ({} if job.trace is None else {WANTED_VARIABLE: "1"})
-    exports = sorted({"PATH", *exports, *meeting_point, *variables})
+    # A job that a rank starts must not join that rank's own.
+    inherited = {name: value for name, value in os.environ.items() if name != INVITATION_VARIABLE}
+    exports = [name for name in inherited if name.startswith(_EXPORTED_PREFIXES)]
+    variables = _meeting_point(hosts) | job.variables
+    variables |= {} if job.trace is None else {WANTED_VARIABLE: "1"}
+    variables |= {INVITATION_VARIABLE: invitation} if invitation else {}
     ranks = job.ranks or sum(hosts.values())
-    starter = Starter(
-        mpiexec.command(ranks, hosts, exports, job.mpi_flags),
-        os.environ | mpiexec.environment() | meeting_point | variables,
+    return Starter(
+        mpiexec.command(ranks, hosts, sorted({"PATH", *exports, *variables}), job.mpi_flags),
+        inherited | mpiexec.environment() | variables,
         ranks,
     )
-    if dry_run or verbose:
-        assignments = [f"{name}={shlex.quote(value)}" for name, value in job.variables.items()]
-        command = shlex.join(starter.command("rank", program))
-        print(*assignments, command, file=sys.stdout if dry_run else sys.stderr)
-    if dry_run:
-        return 0
-    patience = Patience(read_settings({}).warn_after, _grace())
-    output = Output(job.tag_output, job.shown_ranks, job.trace)
-    return supervise(starter, program, output, patience)
+
+
+def _describe(job: Launch, starter: Starter) -> str:
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in job.variables.items()]
+    return " ".join([*assignments, shlex.join(starter.command("rank", _program(job)))])
 
 
 def _grace() -> float:
@@ -83,14 +104,15 @@ def _meeting_point(hosts: dict[str, int]) -> dict[str, str]:
     return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 
-def _program(command: list[str], variables: dict[str, str]) -> list[str]:
+def _program(job: Launch) -> list[str]:
     """Python runs under `runner.py`, so that a rank that fails does not wait in MPI_Finalize."""
+    command = job.command[job.command[:1] == ["--"] :]
     if not command:
         raise ValueError("there is no script or command to run")
     if command[0].endswith(".py") and (os.path.exists(command[0]) or not shutil.which(command[0])):
         command = [sys.executable, *command]
     python, *rest = command
-    folder, name = os.path.split(shutil.which(python, path=variables.get("PATH")) or "")
+    folder, name = os.path.split(shutil.which(python, path=job.variables.get("PATH")) or "")
     if folder != os.path.dirname(sys.executable) or not name.startswith("python"):
         return command
     flags = []

@@ -30,15 +30,18 @@ def parse_host_list(text: str) -> list[Host]:
 
 
 def read_hostfile(path: str) -> list[Host]:
-    lines = Path(path).read_text("utf-8-sig", errors="replace").splitlines()
-    hosts = [
-        _parse(entry, f"{path}, line {number}")
-        for number, line in enumerate(lines, 1)
-        if (entry := line.partition("#")[0].strip())
-    ]
+    hosts = parse_lines(Path(path).read_text("utf-8-sig", errors="replace"), path)
     if not hosts:
         raise ValueError(f"{path} names no host")
     return hosts
+
+
+def parse_lines(text: str, origin: str) -> list[Host]:
+    return [
+        _parse(entry, f"{origin}, line {number}")
+        for number, line in enumerate(text.splitlines(), 1)
+        if (entry := line.partition("#")[0].strip())
+    ]
 
 
 def _parse(entry: str, where: str) -> Host:

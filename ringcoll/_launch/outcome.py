@@ -3,6 +3,18 @@
 import signal
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Failure(NamedTuple):
+    rank: int
+    status: int
+
+    def __str__(self) -> str:
+        how = f"exited with status {self.status}"
+        if self.status < 0:
+            how = f"was ended by signal {-self.status} ({signal.strsignal(-self.status)})"
+        return f"rank {self.rank} failed first: it {how}"
 
 
 class Outcome:
@@ -23,16 +35,12 @@ class Outcome:
         if status and not self.announced and not any(self.statuses.values()):
             self.announced = rank, status
 
-    def first_failure(self, received: Sequence[int]) -> tuple[int, str] | None:
-        """Its status and a description. `received` are the launcher's own signals."""
+    def first_failure(self, received: Sequence[int]) -> Failure | None:
+        """`received` are the launcher's own signals."""
         if self.announced:
-            rank, status = self.announced
-            return status, f"rank {rank} failed first: it exited with status {status}"
+            return Failure(*self.announced)
         for rank, status in self.statuses.items():
             # Any other SIGTERM is how the job was ended, after the real failure.
             if status and (signal.SIGTERM in received or signal.SIGTERM not in self.signals[rank]):
-                how = f"exited with status {status}"
-                if status < 0:
-                    how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
-                return status, f"rank {rank} failed first: it {how}"
+                return Failure(rank, status)
         return None

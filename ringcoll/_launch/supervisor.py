@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -33,8 +34,20 @@ class Patience(NamedTuple):
     grace: float  # from a signal, for the others to save once a rank has exited with a status
 
 
-def supervise(starter: Starter, program: list[str], output: Output, patience: Patience) -> int:
-    """The status of the first rank that failed, else mpiexec's."""
+class Ending(NamedTuple):
+    status: int  # of the first rank that failed, else mpiexec's
+    first_failed: int | None
+    statuses: dict[int, int]  # of the ranks that reported one; negative for a signal
+    interrupted: bool  # by a signal to the launcher, or by the loss of its output
+
+
+def supervise(
+    starter: Starter,
+    program: list[str],
+    output: Output,
+    patience: Patience,
+    must_end: Callable[[], bool],
+) -> Ending:
     # The output closes last, so that a signal can end a launcher that only waits for a reader.
     with (
         closing(output),
@@ -42,12 +55,14 @@ def supervise(starter: Starter, program: list[str], output: Output, patience: Pa
         closing(Forwarder(starter)) as forwarder,
         closing(Job(starter, program)) as job,
     ):
-        status = _Supervisor(job, starter.ranks, forwarder, received, output, patience).run()
+        supervisor = _Supervisor(job, starter.ranks, forwarder, received, output, patience)
+        ending = supervisor.run(must_end)
     error = output.error
     if error and not isinstance(error, BrokenPipeError):
         with suppress(OSError):
             print(f"ringcoll: output was lost: {error}", file=sys.stderr)
-    return status or (_status_for(error) if error and not received else 0)
+    status = ending.status or (_status_for(error) if error and not received else 0)
+    return ending._replace(status=status, interrupted=ending.interrupted or bool(error))
 
 
 def _status_for(error: OSError) -> int:
@@ -81,18 +96,26 @@ class _Supervisor:
             (_KILL_AFTER_SECONDS, self._kill),
         ]
 
-    def run(self) -> int:
+    def run(self, must_end: Callable[[], bool]) -> Ending:
         while not self._job.over:
             self._read()
             self._now = awake_seconds()
             self._pass_on_signals()
+            if must_end():
+                self._begin_ending()
             self._end_if_due()
             self._warn_if_due()
         for path in self._shm_files:
             with suppress(OSError):
                 os.unlink(path)
         self._output.flush()
-        return self._status()
+        status, failure = self._status(), self._outcome.first_failure(self._received)
+        interrupted = any(
+            number in _ENDING_SIGNALS or status == exit_status(-number) for number in self._received
+        )
+        return Ending(
+            status, failure.rank if failure else None, self._outcome.statuses, interrupted
+        )
 
     def _read(self) -> None:
         if self._output.backed_up and self._now > self._read_until:
@@ -189,8 +212,8 @@ class _Supervisor:
         if self._own_status is not None:
             return self._own_status
         if failure := self._outcome.first_failure(self._received):
-            self._output.say(failure[1])
-            return exit_status(failure[0])
+            self._output.say(str(failure))
+            return exit_status(failure.status)
         status = self._job.mpiexec.returncode
         # After an abort no rank reports, and each mpiexec has a status of its own.
         causes = [-number for number in self._received if status and number in _ENDING_SIGNALS]

@@ -9,17 +9,14 @@ from ringcoll._cli.command import Idle, add_idle_flags, note_idle_flags, run_com
 from ringcoll._cli.run import add_host_arguments, split_flags
 from ringcoll._launch import Launch, launch
 from ringcoll._launch.hosts import given_hosts
-from ringcoll.horovod._unsupported import message
+from ringcoll.horovod._elastic.driver import launch_elastic
+from ringcoll.horovod._elastic.rules import Elastic
 
 _VARIABLES = {
     "--timeline-filename": "HOROVOD_TIMELINE",
     "--stall-check-warning-time-seconds": "HOROVOD_STALL_CHECK_TIME_SECONDS",
     "--stall-check-shutdown-time-seconds": "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS",
 }
-_ELASTIC = (
-    *("--min-np", "--min-num-proc", "--max-np", "--max-num-proc", "--slots-per-host"),
-    *("--elastic-timeout", "--reset-limit", "--host-discovery-script"),
-)
 _IDLE = Idle(
     switches="""--disable-cache --autotune --no-autotune --timeline-mark-cycles
         --no-timeline-mark-cycles --hierarchical-allreduce --no-hierarchical-allreduce
@@ -49,25 +46,41 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--stall-check", dest="no_stall_check", action="store_false", help="the default")
     for flag, variable in _VARIABLES.items():
         add(flag, dest=variable, metavar="VALUE", help=f"sets {variable}")
-    add(*_ELASTIC, dest="elastic", help=argparse.SUPPRESS)
+    _add_elastic_arguments(parser)
     add_idle_flags(parser, _IDLE)
     add("command", nargs=argparse.REMAINDER)
     parser.set_defaults(main=_run)
     return run_command(parser, arguments)
 
 
+def _add_elastic_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "elastic jobs", "Any of these makes a job elastic."
+    ).add_argument
+    add("--min-np", "--min-num-proc", type=int, help="the fewest ranks to go on with; default: -np")
+    add("--max-np", "--max-num-proc", type=int, help="the most ranks; default: all the slots")
+    add("--host-discovery-script", metavar="SCRIPT", help="prints a `host:slots` on each line")
+    add("--slots-per-host", dest="slots", type=int, help="for hosts that are named without slots")
+    add("--reset-limit", type=int, help="how often the job may start again")
+    add("--elastic-timeout", type=float, metavar="SECONDS", help="to wait for slots; default: 600")
+    add("--blacklist-cooldown-range", nargs=2, help=argparse.SUPPRESS)
+
+
 def _run(options: argparse.Namespace) -> int:
     if options.check_build:
         _print_build()
         return 0
-    if options.elastic:
-        raise ValueError(message("elastic training"))
+    if options.blacklist_cooldown_range:
+        options.idle_flags = [*options.idle_flags, "--blacklist-cooldown-range"]
     note_idle_flags("horovodrun", options)
     variables = {name: value for name in _VARIABLES.values() if (value := getattr(options, name))}
     if options.no_stall_check:
         variables["HOROVOD_STALL_CHECK_DISABLE"] = "1"
     hosts, flags = given_hosts(options.hosts, options.hostfile), split_flags(options.mpi_args)
     job = Launch(options.command, options.num_proc, hosts, variables, flags, tag_output=True)
+    elastic = Elastic(*(getattr(options, name) for name in Elastic._fields))
+    if elastic.wanted:
+        return launch_elastic(job, elastic, options.verbose)
     return launch(job, verbose=options.verbose)
 
 

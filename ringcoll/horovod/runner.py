@@ -5,6 +5,7 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from ringcoll._cli.run import split_flags
 from ringcoll._launch import Launch, launch
 from ringcoll._launch.hosts import given_hosts
 from ringcoll._runtime.mpi import load_mpi
+from ringcoll.horovod._elastic.driver import launch_elastic
+from ringcoll.horovod._elastic.rules import Elastic
 from ringcoll.horovod._pickling import dumps
-from ringcoll.horovod._unsupported import message
 
 _RANK_PROGRAM = "import sys; from ringcoll.horovod.runner import _serve; _serve(sys.argv[1])"
 
@@ -51,19 +53,20 @@ def run(
 
     The call and its results pass through a temporary folder, which rank 0 must be able to reach.
     """
-    if min_num_proc or max_num_proc or min_np or max_np or host_discovery_script:
-        raise NotImplementedError(message("elastic training"))
+    least, most = min_np or min_num_proc, max_np or max_num_proc
+    elastic = Elastic(least, most, slots, host_discovery_script, reset_limit)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "call").write_bytes(dumps((func, args, kwargs or {})))
         job = Launch(
             [executable or sys.executable, "-c", _RANK_PROGRAM, folder],
-            np or num_proc,
+            np or max(num_proc, least or num_proc),
             given_hosts(hosts, hostfile),
             {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             split_flags([mpi_args or ""]),
             tag_output=True,
         )
-        if status := launch(job, verbose=bool(verbose)):
+        start = partial(launch_elastic, options=elastic) if elastic.wanted else launch
+        if status := start(job, verbose=bool(verbose)):
             raise RuntimeError(f"horovod.run failed with status {status}: see the ranks' errors")
         return list(map(pickle.loads, pickle.loads(Path(folder, "results").read_bytes())))
 

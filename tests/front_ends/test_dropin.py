@@ -54,7 +54,6 @@ def test_horovodrun(tmp_path):
     assert sorted(output_of(job).split()) == ["[1,0]<stdout>:7", "[1,1]<stdout>:7"]
     assert job.stderr.count("note:") == 1 and "-n 2" in job.stderr
     assert "[X] PyTorch" in output_of(run([HOROVODRUN, "--check-build"]))
-    assert "elastic training is not supported" in run([HOROVODRUN, "--min-np", "1", "true"]).stderr
 
 
 @pytest.mark.slow
@@ -90,5 +89,3 @@ def test_what_is_out_of_scope_says_so():
     for name in ("tensorflow", "tensorflow.keras", "keras", "mxnet", "spark"):
         with pytest.raises(ImportError, match=r"horovod\.torch only"):
             importlib.import_module(f"horovod.{name}")
-    with pytest.raises(NotImplementedError, match="elastic training"):
-        importlib.import_module("horovod.torch").elastic.run(print)

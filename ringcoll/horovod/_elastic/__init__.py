@@ -1,0 +1,1 @@
+"""Elastic jobs, without torch: the launcher keeps the commits, and starts the ranks again."""

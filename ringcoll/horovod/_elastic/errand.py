@@ -1,0 +1,57 @@
+"""A short command that runs beside the job, and is never waited for."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from ringcoll._launch.processes import dying_with_parent
+from ringcoll._runtime.clock import awake_seconds
+
+
+class Result(NamedTuple):
+    output: str
+    failure: str | None
+
+
+class Errand:
+    def __init__(
+        self, command: list[str], seconds: float, environment: Mapping[str, str] | None = None
+    ) -> None:
+        self._seconds, self._started = seconds, awake_seconds()
+        self._files = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=self._files[0],
+            stderr=self._files[1],
+            env=environment,
+            start_new_session=True,
+            preexec_fn=dying_with_parent(),
+        )
+
+    def poll(self) -> Result | None:
+        """None while it runs. With the result, it is closed."""
+        status = self._process.poll()
+        if status is None and awake_seconds() - self._started < self._seconds:
+            return None
+        texts = []
+        for file in self._files:
+            file.seek(0)
+            texts.append(file.read().decode("utf-8-sig", "replace"))
+        self.close()
+        output, errors = texts
+        how = f"took over {self._seconds:g} s" if status is None else f"ended with status {status}"
+        failure = ": ".join([f"it {how}", *errors.strip().splitlines()[:1]])
+        return Result(output, None if status == 0 else failure)
+
+    def close(self) -> None:
+        if self._process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        for file in self._files:
+            file.close()
