@@ -204,10 +204,11 @@ static inline char *flat_chunk(const Work *work, Side side, int64_t chunk) {
 void work_pack(const Work *work, char *payload, bool streaming) {
     const Layout *layout = work->layout;
     for (int64_t chunk = 0; chunk < layout->sides[INPUT].chunks; chunk++) {
-        int64_t offset = layout->payload_starts[chunk];
+        char *start = payload + layout->payload_starts[chunk];
+        int64_t offset = 0; /* readers align each piece from the start of its chunk */
         if (chunk == work->schedule->unsent_chunk) continue;
         if (layout->is_flat) {
-            copy_bytes(payload + offset, flat_chunk(work, INPUT, chunk), chunk_bytes(layout, INPUT, chunk), streaming);
+            copy_bytes(start, flat_chunk(work, INPUT, chunk), chunk_bytes(layout, INPUT, chunk), streaming);
             continue;
         }
         for (Pieces piece = pieces_of(layout, INPUT, chunk, 0, INT64_MAX); next_piece(&piece);) {
@@ -215,7 +216,7 @@ void work_pack(const Work *work, char *payload, bool streaming) {
             Cursor in = cursor_at(work, &piece, INPUT, chunk);
             offset = aligned(offset, itemsize);
             for (int64_t row = 0; row * in.width < piece.length; row++, offset += in.width * itemsize)
-                copy_bytes(payload + offset, in.at + row * (in.width * itemsize + in.gap_bytes),
+                copy_bytes(start + offset, in.at + row * (in.width * itemsize + in.gap_bytes),
                            in.width * itemsize, streaming);
         }
     }

@@ -112,3 +112,15 @@ def test_numpy_error_settings_do_not_apply(ring, needs):
     needs(2)
     with np.errstate(all="raise"):
         assert np.isinf(rc.allreduce(np.full(99, 3e38, "f"), comm=ring)).all()
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7, 50])
+def test_small_groups_of_every_element_size_in_any_order(ring, rank, size, count):
+    for dtypes in ("bDeFd", "Dbf", "fD", "ebDDi"):
+        tensors = [
+            [random_array([at, r], count + at, d) for r in range(size)]
+            for at, d in enumerate(dtypes)
+        ]
+        results = rc.grouped_allreduce([each[rank] for each in tensors], comm=ring)
+        for result, inputs in zip(results, tensors):
+            assert_same_bits(result, reference.allreduce(inputs))
