@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 # So does `JAX=` for JAX, which is left out with torch unless it is named: `TORCH= JAX=jax`.
 JAX ?= $(if $(TORCH),jax==0.10.2)
 # What `make test-slow` trains with under `ringcoll torchrun`. These too are left out with torch.
-TRAINERS ?= $(if $(TORCH),accelerate lightning transformers)
+TRAINERS ?= $(if $(TORCH),accelerate==1.16.0 lightning==2.6.6 transformers==5.27.1)
 
 BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install --quiet --no-compile

@@ -13,7 +13,12 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+def marked(example):
+    is_slow = "jax" in EXAMPLES[example] or "torch" in EXAMPLES[example]
+    return pytest.param(example, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize("example", list(map(marked, EXAMPLES)))
 def test_an_example_runs_on_two_ranks(example, tmp_path):
     for library in ("jax", "torch"):
         if library in EXAMPLES[example]:

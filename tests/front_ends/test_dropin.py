@@ -13,6 +13,7 @@ HOROVODRUN, POPRUN = (Path(sys.executable).with_name(name) for name in ("horovod
 HELLO = (sys.executable, ROOT / "scripts/examples/horovod_hello.py")
 
 
+@pytest.mark.slow
 def test_hello():
     job = run(
         [POPRUN, "--num-replicas", "8", "--num-instances", "4", *HELLO, "Average", "Sum", "Adasum"]

@@ -5,7 +5,9 @@ from launching import ROOT, output_of, run
 from pretend_hosts import pretend_hosts, unavailable
 
 
-@pytest.mark.parametrize("listed", [[0, 1], [0, 1, 0, 1]], ids=["once", "twice"])
+@pytest.mark.parametrize(
+    "listed", [pytest.param([0, 1], marks=pytest.mark.slow), [0, 1, 0, 1]], ids=["once", "twice"]
+)
 def test_only_each_hosts_sum_crosses_the_network(listed):
     if reason := unavailable():
         pytest.skip(reason)
