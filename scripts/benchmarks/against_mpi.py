@@ -2,8 +2,7 @@
 
 import io
 import sys
-from collections import defaultdict
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 from peers import HERE, MPI_PACKAGES, ROOT, UnavailableError, bench, python_of, reports, run
 from speedups_plot import plot
@@ -18,19 +17,16 @@ KIB, MIB = 1 << 10, 1 << 20
 
 def collectives(quick):
     flags = ["--samples", 1, "--max-bytes", "1M", "--factor", 256] if quick else ["--samples", 9]
-    repeats = 1 if quick else 3  # the machine's state can last for all of one size's samples
     speedups = {name: {} for name in COLLECTIVES}  # [collective][peer][size]
     for peer in MPI_PACKAGES:
         try:
-            jobs = [bench(peer, *flags, "--collectives", *COLLECTIVES) for _ in range(repeats)]
+            rows = bench(peer, *flags, "--collectives", *COLLECTIVES)["rows"]
         except UnavailableError as error:
             print(f"skipping a peer: {error}", file=sys.stderr)
             continue
-        ratios = defaultdict(list)
-        for row in (row for job in jobs for row in job["rows"]):
-            ratios[row["collective"], row["bytes"]].append(row["mpi_us"] / row["time_us"])
-        for (name, size), each in ratios.items():
-            speedups[name].setdefault(peer, {})[size] = median(each)
+        for row in rows:
+            by_size = speedups[row["collective"]].setdefault(peer, {})
+            by_size[row["bytes"]] = row["mpi_us"] / row["time_us"]
     if not (peers := list(speedups["allreduce"])):
         raise UnavailableError("no MPI library installs here")
     plot(speedups, io.BytesIO() if quick else ROOT / "docs/compare.png")
