@@ -28,7 +28,7 @@ def test_errors_survive_pickling():
     assert (type(error), str(error), error.ranks) == (rc.PeerError, "gone", [1, 2])
 
 
-def test_without_the_extension_on_one_rank():
+def test_without_the_extension_on_one_rank(extension):
     code = """
 import os, sys
 if "1" in (os.environ.get("PMI_RANK"), os.environ.get("OMPI_COMM_WORLD_RANK")):
