@@ -1,9 +1,12 @@
 """The C extension, or None if it was not built."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
-__all__ = ["hash_bytes", "hash_text", "native"]
+__all__ = ["NO_EXTENSION", "hash_bytes", "hash_text", "native"]
+
+NO_EXTENSION = "the C extension is not installed"
 
 if TYPE_CHECKING:
     from ringcoll import _native as native
@@ -12,6 +15,9 @@ else:
         native = importlib.import_module("ringcoll._native")
     except ImportError:
         native = None
+    # Importing it turns a free-threaded Python's GIL on, unless the user has forbidden that.
+    if native and sys.version_info >= (3, 13) and not sys._is_gil_enabled():
+        native, NO_EXTENSION = None, "the C extension needs the GIL, which is turned off"
 
 
 def _fnv1a(data: bytes, /) -> int:

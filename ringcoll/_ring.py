@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ringcoll._calls.options import Function
 from ringcoll._communicator import Communicator, Stats
 from ringcoll._errors import RingError, RingTimeoutError
+from ringcoll._runtime.lock import Lock
 from ringcoll._runtime.mpi import load_mpi
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class _Attachment:
 
     def __init__(self) -> None:
         self.communicator: Communicator | None = None
-        self._connecting = threading.Lock()
+        self._connecting = Lock()
         self._abandoned: RingTimeoutError | None = None
 
     def connect(self, comm: MPI.Intracomm, label: str) -> Communicator:
@@ -95,7 +95,7 @@ class _Attachment:
 
 world = _Attachment()
 _attachments: dict[object, _Attachment] = {}  # by handle, which is quicker than asking MPI
-_attaching = threading.Lock()
+_attaching = Lock()
 
 
 @cache

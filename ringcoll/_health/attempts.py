@@ -4,7 +4,6 @@ There is no private communicator yet, so this news travels through the launcher'
 """
 
 import itertools
-import threading
 import time
 import zlib
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from ringcoll._errors import RingError, RingTimeoutError
 from ringcoll._health.notices import Broken
 from ringcoll._runtime.clock import awake_seconds
+from ringcoll._runtime.lock import Lock
 from ringcoll._runtime.name_service import NameService, departure_topic
 
 _MOST_RANKS_BLAMED = 15  # an entry must fit in 200 characters
@@ -27,7 +27,7 @@ class _Failure(NamedTuple):
 
 
 _numbers = itertools.count()
-_reading = threading.RLock()
+_reading = Lock()
 _failures: list[_Failure] = []  # the job's numbered list, as far as this process has read it
 
 

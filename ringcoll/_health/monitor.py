@@ -5,7 +5,6 @@ They travel only when something is slow or over, so a healthy call pays nothing 
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 from ringcoll._errors import RingError, RingTimeoutError, summarize
 from ringcoll._health.notices import Broken, Left, Roll, Waiting
 from ringcoll._runtime.inbox import cancel_receives
+from ringcoll._runtime.lock import Lock
 from ringcoll._runtime.mpi import Tag, running_mpi
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Monitor:
         self._roll = 0
         self._answers: dict[int, Waiting] = {}
         self._sends: list[MPI.Request] = []
-        self._lock = threading.RLock()  # a collective and a message may wait in two threads
+        self._lock = Lock()  # a collective and a message may wait in two threads
 
     @property
     def _heard(self) -> Broken | None:

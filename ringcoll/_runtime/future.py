@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from ringcoll._errors import log
+from ringcoll._runtime.lock import Lock
 
 Callback = Callable[[Future[Any]], object]
 
@@ -27,7 +28,7 @@ class CallFuture(Future[Any]):
     _state = "RUNNING"
 
     def __init__(self) -> None:
-        self._condition: Any = threading.RLock()
+        self._condition: Any = Lock()
         self._waiters: list[Any] = []
         self._callbacks: list[Callback] = []
         self._unfinished = threading.Lock()
@@ -45,12 +46,9 @@ class CallFuture(Future[Any]):
 
     def wait(self, timeout: float | None) -> bool:
         """Whether it has finished within `timeout` seconds."""
-        if timeout is None:
-            with self._unfinished:
-                return True
-        # `with` takes no timeout. Acquiring inside `extend` records the outcome without a gap.
+        # Acquiring inside `extend` records the outcome with no gap for a signal handler.
         acquired: list[bool] = []
-        seconds = min(max(timeout, 0), threading.TIMEOUT_MAX)
+        seconds = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
         try:
             acquired.extend(map(self._unfinished.acquire, [True], [seconds]))
         finally:

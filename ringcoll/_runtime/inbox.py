@@ -7,11 +7,11 @@ ring with unfinished messages, or a sender could be left waiting.
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ringcoll._runtime.lock import Lock
 from ringcoll._runtime.mpi import load_mpi
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # Held while a message is matched or tested. A ring that stops passes through it, in
 # `cancel_receives`, so from then on no thread is inside MPI for the sake of that ring's messages.
-lock = threading.RLock()
+lock = Lock()
 _unmatched: list[Receive] = []
 
 

@@ -1,6 +1,7 @@
 """What the launcher's environment says of this process: a rank, or only a rank's helper."""
 
 import os
+import re
 import sys
 import zlib
 from typing import NamedTuple
@@ -18,6 +19,7 @@ _LAUNCHERS = {
 }
 # A rank sets this for the processes that it starts, which inherit its launcher's variables too.
 _PARENT = "_RINGCOLL_PARENT"
+_STARTS_HELPER = re.compile(r"(import sys; )?from multiprocessing\.(spawn|forkserver) import")
 
 _forked_from: tuple[int, int] | None = None
 _own_place: tuple[int, int] | None = None
@@ -80,5 +82,5 @@ def _in_multiprocessing_child() -> bool:
     multiprocessing = sys.modules.get("multiprocessing")
     return multiprocessing is not None and (
         multiprocessing.parent_process() is not None
-        or any(word.startswith("from multiprocessing.") for word in sys.orig_argv)
+        or any(map(_STARTS_HELPER.match, sys.orig_argv))
     )

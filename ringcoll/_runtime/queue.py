@@ -7,7 +7,6 @@ in case the thread that should have woken it was interrupted.
 
 from __future__ import annotations
 
-import threading
 import time
 from _thread import start_new_thread
 from collections import deque
@@ -21,6 +20,7 @@ from typing import Any
 from ringcoll._caller import call_site, deferred_site
 from ringcoll._errors import RingError
 from ringcoll._runtime.future import CallFuture
+from ringcoll._runtime.lock import Lock
 
 _LOOK_AGAIN_SECONDS = 0.05
 # Waking a thread costs more than a small call. While waiters run their own calls, the background
@@ -58,7 +58,7 @@ class CallQueue:
     def __init__(self, progress: Callable[[], object]) -> None:
         self.entries: deque[_Entry] = deque()  # the first stays until it has finished
         self._progress = progress
-        self._claiming = threading.RLock()
+        self._claiming = Lock()
         self._signals: SimpleQueue[None] = SimpleQueue()
         self._started = self._asleep = self._waiter_ran = self._stopped = False
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 from weakref import WeakSet
 
+from ringcoll._runtime.lock import Lock
 from ringcoll._runtime.mpi import load_mpi
 from ringcoll._trace import pipe
 from ringcoll._trace.records import DONE, FAILED, UNFINISHED, Batch, Call, Span
@@ -50,7 +51,7 @@ class Recorder:
         self._running: dict[tuple[str, int], tuple[RingId, str, float]] = {}
         self._records: deque[tuple[RingId, Call] | Span] = deque()
         self._most_records = _MOST_RECORDS
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._thread: threading.Thread | None = None
 
     def identify(self, comm: MPI.Intracomm) -> RingId:

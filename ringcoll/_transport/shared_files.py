@@ -14,15 +14,19 @@ from pathlib import Path
 from typing import Any
 
 from ringcoll._errors import RingError
-from ringcoll._extension import native
+from ringcoll._extension import NO_EXTENSION, native
 from ringcoll._runtime.cores import cgroup_limits
 
 # Gives every rank's value.
 Share = Callable[[object], list[Any]]
 
 
+class Unavailable(RingError):
+    """All ranks have found that the system lacks something, and are still in step."""
+
+
 def map_together(share: Share, rank: int, owner: int, size: int, own: range) -> native.Mapping:
-    """All ranks get their host's memory, or all raise the same RingError.
+    """All ranks get their host's memory, or all raise Unavailable.
 
     `owner` makes this host's file. Each rank allocates its `own` bytes, which puts them near its
     core, and turns a shortage into an error here, where later it would be a SIGBUS.
@@ -30,14 +34,12 @@ def map_together(share: Share, rank: int, owner: int, size: int, own: range) -> 
     with ExitStack() as files:
         address: tuple[str, int, int] | str | None = None
         if not native:
-            address = "the C extension is not installed"
-        elif not hasattr(os, "memfd_create"):
-            address = "this system has no memfd_create"
+            address = NO_EXTENSION
         elif rank == owner:
             try:
                 address = _create(files, size)
             except OSError as error:
-                address = f"shared memory could not be allocated ({error})"
+                address = describe("shared memory could not be allocated", error)
         path, *identity = raise_failures(share(address))[owner]
 
         failure, doing = None, f"rank {owner}'s shared memory could not be opened"
@@ -53,15 +55,21 @@ def map_together(share: Share, rank: int, owner: int, size: int, own: range) -> 
                 os.posix_fallocate(file, own.start, len(own))
             mapping = native.Mapping(file, size)
         except OSError as error:
-            failure = f"{doing} ({error})"
+            failure = describe(doing, error)
         raise_failures(share(failure))  # the owner keeps the file open until all have answered
         return mapping
+
+
+def describe(failure: str, error: OSError) -> str:
+    if isinstance(error, TimeoutError):  # not the system's, but a signal handler's
+        raise error
+    return f"{failure} ({error})"
 
 
 def raise_failures(answers: list[Any]) -> list[Any]:
     """An answer that is a string says what went wrong."""
     if ranks := [rank for rank, answer in enumerate(answers) if isinstance(answer, str)]:
-        raise RingError(f"on rank {ranks[0]}, {answers[ranks[0]]}", ranks)
+        raise Unavailable(f"on rank {ranks[0]}, {answers[ranks[0]]}", ranks)
     return answers
 
 
@@ -69,7 +77,7 @@ def _create(files: ExitStack, size: int) -> tuple[str, int, int]:
     # Linux would not refuse too much: it would kill a process.
     if size > (available := _available_bytes()):
         raise OSError(f"the host's ranks need {size:,} bytes, and {available:,} are available")
-    file = os.memfd_create("ringcoll")
+    file = native.anonymous_file()
     files.callback(os.close, file)
     os.fchmod(file, 0o600)
     os.ftruncate(file, size)
@@ -79,7 +87,7 @@ def _create(files: ExitStack, size: int) -> tuple[str, int, int]:
 
 def _available_bytes() -> int:
     limits = [each[0] for each in cgroup_limits("memory", ("memory.limit_in_bytes",), "memory.max")]
-    with suppress(OSError):
+    with suppress(FileNotFoundError):
         found = re.findall(r"MemAvailable: *(\d+) kB", Path("/proc/meminfo").read_text())
         limits += [int(kilobytes) << 10 for kilobytes in found]
     return min(limits, default=2**62)

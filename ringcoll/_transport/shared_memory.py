@@ -19,13 +19,13 @@ from ringcoll._errors import PeerError
 from ringcoll._extension import native
 from ringcoll._health.deadlines import Waiter
 from ringcoll._kernels.work import Work
-from ringcoll._transport.shared_files import Share, map_together, raise_failures
+from ringcoll._transport.shared_files import Share, describe, map_together, raise_failures
 
 
 def share_memory(
     share: Share, rank: int, host: tuple[int, ...], limits: Limits, waiter: Waiter
 ) -> native.SharedMemory:
-    """All ranks get their host's, or all raise the same RingError."""
+    """All ranks get their host's, or all raise Unavailable."""
     sizes = limits.fold_bytes, limits.buffer_bytes, limits.segment_bytes
     size, place = native.share_bytes(len(host), *sizes) if native else 0, host.index(rank)
     own = range(place * size, (place + 1) * size)
@@ -44,7 +44,7 @@ def share_memory(
 
 
 def allow_single_copy(memory: native.SharedMemory, share: Share, from_bytes: int) -> None:
-    """If each rank of a one-host ring can read every other's memory. Else all raise RingError."""
+    """If each of a host's ranks can read every other's memory. Else all raise Unavailable."""
     token = np.array(secrets.randbits(64), np.uint64)  # a pid may be another namespace's
     tokens = share((os.getpid(), token.ctypes.data, int(token)))
     failure = None
@@ -53,7 +53,7 @@ def allow_single_copy(memory: native.SharedMemory, share: Share, from_bytes: int
             if native.read_word_of_process(pid, address) != value:
                 raise ProcessLookupError(f"process {pid} is another process")
         except OSError as error:
-            failure = f"process_vm_readv cannot read rank {rank}'s memory ({error})"
+            failure = describe(f"process_vm_readv cannot read rank {rank}'s memory", error)
     raise_failures(share(failure))
     memory.allow_reads(tuple(pid for pid, _, _ in tokens), from_bytes)
 

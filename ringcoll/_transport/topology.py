@@ -31,7 +31,7 @@ class _Place(NamedTuple):
 
 def survey_hosts(bootstrap: Bootstrap) -> Topology:
     boot = network = ""
-    with suppress(OSError):
+    with suppress(FileNotFoundError, PermissionError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         network = os.readlink("/proc/self/ns/net")
     here = _Place((socket.gethostname(), boot), network, bootstrap.host_leader(), allowed_cpus())

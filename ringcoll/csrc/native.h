@@ -16,6 +16,10 @@
 
 #include "run.h"
 
+/* Python 3.12's leaves out the new reference, which 3.11 needs from the same abi3 wheel. */
+#undef Py_RETURN_NONE
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
+
 #define FASTCALL(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
 #define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))function, flags, NULL}
 

@@ -2,7 +2,9 @@
 #define IMPORTS_NUMPY
 #include "native.h"
 
+#include <errno.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static PyObject *instruction_set(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
@@ -24,6 +26,16 @@ static PyObject *prefer_huge_pages(PyObject *Py_UNUSED(module), PyObject *args) 
     Py_RETURN_NONE;
 }
 
+/* A Python built against an old glibc, as conda-forge's are, has no os.memfd_create. */
+static PyObject *anonymous_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    long file = -1;
+    errno = ENOSYS;
+#ifdef SYS_memfd_create
+    file = syscall(SYS_memfd_create, "ringcoll", 1 /* MFD_CLOEXEC */);
+#endif
+    return file < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(file);
+}
+
 static PyObject *hash_of_bytes(PyObject *Py_UNUSED(module), PyObject *text) {
     int64_t size = 0;
     const char *bytes = memory_of(text, &size);
@@ -42,6 +54,7 @@ static PyMethodDef functions[] = {
     {"instruction_set", instruction_set, METH_NOARGS, NULL},
     {"use_portable_loops", use_portable_loops, METH_O, NULL},
     {"prefer_huge_pages", prefer_huge_pages, METH_VARARGS, NULL},
+    {"anonymous_file", anonymous_file, METH_NOARGS, NULL},
     {"hash_bytes", hash_of_bytes, METH_O, NULL},
     {"read_word_of_process", read_word_of_process, METH_VARARGS, NULL},
     FASTCALL("bind", bind_work),

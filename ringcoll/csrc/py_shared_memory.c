@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 typedef struct {
     SharedArray array; /* first, so that the host's list is a list of these */
@@ -13,6 +14,7 @@ typedef struct {
     PyObject_HEAD
     Host host;
     int spins;
+    pid_t owner; /* a forked child sees the same memory, and must not speak for the rank */
     bool running, has_dropped;
     PyObject *mapping, *idle, *cannot_read;
 } SharedObject;
@@ -62,7 +64,7 @@ static void unmap_dropped_arrays(SharedObject *self) {
             continue;
         }
         *link = held->array.next;
-        atomic_store((_Atomic char *)held->array.memory + self->host.rank, false);
+        if (getpid() == self->owner) atomic_store((_Atomic char *)held->array.memory + self->host.rank, false);
         Py_DECREF(held->mapping);
         PyMem_Free(held);
     }
@@ -230,7 +232,7 @@ static PyObject *shared_new(PyTypeObject *type, PyObject *args, PyObject *keywor
         return NULL;
     SharedObject *self = (SharedObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
-    self->spins = spins, self->mapping = Py_NewRef(mapping);
+    self->spins = spins, self->owner = getpid(), self->mapping = Py_NewRef(mapping);
     self->idle = Py_NewRef(on_idle), self->cannot_read = Py_NewRef(on_cannot_read);
     Host *host = &self->host;
     *host = (Host){memory_of(mapping, NULL), .rank = rank, .ranks = ranks, .read_from_bytes = INT64_MAX};

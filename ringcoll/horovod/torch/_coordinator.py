@@ -15,6 +15,7 @@ import ringcoll as rc
 from ringcoll._caller import call_site, deferred_site
 from ringcoll._errors import log, name_ranks
 from ringcoll._runtime.clock import awake_seconds
+from ringcoll._runtime.lock import Lock
 from ringcoll._trace.recorder import recorder
 from ringcoll.horovod import _timeline as timeline
 from ringcoll.horovod.common.exceptions import HorovodInternalError
@@ -41,7 +42,7 @@ class Coordinator:
         self.rank, self.size = rc.rank(ring), rc.size(ring)
         self.closing = False
         self._ledger = Ledger(ring)
-        self._lock = threading.Lock()
+        self._lock: Any = Lock()
         self._news = threading.Condition(self._lock)
         self._pending: dict[str, _Pending] = {}
         self._unannounced: list[str] = []
