@@ -32,6 +32,7 @@ from ringcoll._calls.functions import (
     SCATTER,
 )
 from ringcoll._communicator import Stats
+from ringcoll._errors import RingError
 from ringcoll._ops import Op, Sum
 from ringcoll._ring import Ring, communicator_for, mpi_comm_of
 from ringcoll._ring import world as _world
@@ -269,12 +270,22 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
     if isinstance(collective, partial):
         return submit(collective.func, *collective.args, *args, **collective.keywords | kwargs)
     comm = args[0] if collective is barrier and args else kwargs.get("comm")
-    ring = communicator_for(comm, getattr(collective, "__name__", "submit"), kwargs.get("name"))
-    if is_ours := getattr(collective, "__module__", None) == __name__:
-        task = snapshot.of_call(collective, args, kwargs)
-    else:
-        task = partial(collective, *args, **kwargs)
-    return ring.submit(on_these_streams(in_this_grad_mode(task)), waiter_may_run=is_ours)
+    doing, task = getattr(collective, "__name__", "submit"), None
+    is_ours = getattr(collective, "__module__", None) == __name__
+    ring = communicator_for(comm, doing, kwargs.get("name"))
+    try:
+        if is_ours:
+            task = snapshot.of_call(collective, args, kwargs)
+        else:
+            task = partial(collective, *args, **kwargs)
+        return ring.submit_call(on_these_streams(in_this_grad_mode(task)), doing, is_ours)
+    except BaseException as error:
+        # The other ranks must not pair their call with this rank's next one.
+        if task is None and is_ours:
+            ring.submit_refusal(error, doing)
+        elif not isinstance(error, RingError):
+            ring.abandon(error)
+        raise
 
 
 def rank(comm: Comm = None) -> int:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from threading import get_ident
@@ -16,8 +18,9 @@ import numpy as np
 
 from ringcoll._algorithms.choose import Chooser
 from ringcoll._arrays.elements import Array
+from ringcoll._calls.agreement import Refusal
 from ringcoll._calls.dispatcher import Dispatcher
-from ringcoll._calls.executor import Executor, Outcome
+from ringcoll._calls.executor import Executor, Outcome, Refused
 from ringcoll._calls.functions import EMPTY
 from ringcoll._calls.options import Function, read_empty
 from ringcoll._calls.planning import Planner
@@ -25,9 +28,11 @@ from ringcoll._calls.settings import agree_on_settings
 from ringcoll._errors import RingError
 from ringcoll._extension import native
 from ringcoll._health import departures
+from ringcoll._runtime import callbacks
+from ringcoll._runtime.callbacks import Origin
 from ringcoll._runtime.launcher import HELPER
 from ringcoll._runtime.mpi import allows_threads
-from ringcoll._runtime.queue import REENTERED, CallQueue
+from ringcoll._runtime.queue import CallQueue
 from ringcoll._settings import read_settings
 from ringcoll._trace.recorder import recorder
 from ringcoll._transport.bootstrap import Bootstrap
@@ -40,6 +45,9 @@ if TYPE_CHECKING:
     from mpi4py import MPI
 
 _HALF_WRITTEN = "An in-place or out= array may be half written."
+_REENTERED = "this thread is already inside a call on this ring (is this a signal handler?)"
+# For another thread to notice that its call cannot go on, before MPI is finalized under it.
+_STOPPING_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -74,19 +82,17 @@ class Communicator:
         self._executor = Executor(transport, planner, self._differentiate)
         self._queue = CallQueue(lambda: self._dispatcher.calls)
         self._allows_threads = allows_threads()
-        steps = self._in_order, self._executor.perform, self._abandon
+        # A traced call is timed from its own turn, and a callback's is told from others by name.
+        reasons_to_queue = self._queue.entries, recorder.sinks, callbacks.origins
+        steps = self._in_order, self._executor.perform, self.abandon
         ways = transport.run, transport.open, transport.whole_memory
         self._dispatcher: Dispatcher = (
-            native.Dispatcher(self._queue.entries, *steps, *ways)
-            if use_native
-            else Dispatcher(*steps)
+            native.Dispatcher(reasons_to_queue, *steps, *ways) if use_native else Dispatcher(*steps)
         )
         self.call = self._dispatcher.call
-        self._enter: Callable[..., Any] = self._dispatcher.enter
         self.messages = Messages(self._monitor, self.settings, self.topology.crowded, self._break)
         departures.open_rings[self._monitor] = self._stop
         departures.backlogs[self._monitor] = self.drain
-        recorder.watch(self)
 
     def mpi_comm(self) -> MPI.Intracomm:
         self._monitor.check_usable()
@@ -103,13 +109,6 @@ class Communicator:
         self.settings = self.settings._replace(timeout=timeout)
         self.connection.waiter.settings = self.messages.settings = self.settings
 
-    def set_tracing(self, on: bool) -> None:
-        """Traced calls all queue, so that each is timed from its own turn."""
-        plain, traced = self._dispatcher.call, self._queued_call
-        if self.call in (plain, traced):
-            self.call = traced if on else plain
-            self._enter = self._traced_enter if on else self._dispatcher.enter
-
     def submit(self, task: Callable[[], Any], waiter_may_run: bool = False) -> Future[Any]:
         """Run `task` in the ring's thread, after earlier calls and before later ones."""
         if self._monitor.refusal or not self._allows_threads:
@@ -117,17 +116,38 @@ class Communicator:
             raise RingError("background calls need MPI at thread level MULTIPLE, mpi4py's default")
         return self._queue.submit(task, waiter_may_run)
 
+    def submit_call(self, task: Callable[[], Any], doing: str, is_one_call: bool) -> Future[Any]:
+        """As `submit`, for a task whose calls the other ranks are counting on."""
+        origin = callbacks.current_origin()
+        return self.submit(partial(self._run_call, task, doing, is_one_call, origin), is_one_call)
+
+    def submit_refusal(self, error: BaseException, doing: str) -> None:
+        """As `refuse`, in the background."""
+        with suppress(RingError):
+            self.submit(partial(self._try_to_refuse, Refusal.because(error, doing)))
+
     def drain(self) -> None:
         self._queue.drain()
 
     def refuse(self, error: Exception, doing: str) -> Exception:
         """Take part in a call only to report `error`, which is returned for raising."""
-        try:
-            self.call(Function(doing, None), error, None, None)
-        except Exception as raised:
-            if raised is not error:
-                raise
+        with suppress(Refused):
+            self.call(Function(doing, None), Refusal.because(error, doing), None, None)
         return error
+
+    def abandon(self, error: BaseException) -> None:
+        """`error` has cut a call short on this rank alone. The calls before it still finish."""
+        if self._dispatcher.inside == get_ident():
+            transferring = self._monitor.activity()[2]
+            self._break(error)
+            self._transport.release_arrays()
+            if isinstance(error, RingError):
+                outputs = _HALF_WRITTEN if transferring else "No output has been written."
+                error.args = (f"{error}. {outputs}",)
+        elif self._queue.entries and self._allows_threads and not self._queue.runs_task_here():
+            self._queue.submit(partial(self._break, error))
+        else:
+            self._break(error)
 
     def empty(self, shape: Any, dtype: Any) -> Array:
         memory = self._transport.whole_memory
@@ -136,9 +156,17 @@ class Communicator:
             private = None if memory else np.empty(shape, dtype)
         except Exception as error:
             raise self.refuse(error, EMPTY.name) from None
-        if memory:
-            return shared_array(memory, self._share, self.rank, shape, dtype)
-        self._share(None)
+        except BaseException as error:
+            self.abandon(error)
+            raise
+        try:
+            if memory:
+                return shared_array(memory, self._share, self.rank, shape, dtype)
+            self._share(None)
+        except BaseException as error:
+            if not isinstance(error, RingError):  # it came between two of the exchanges
+                self.abandon(error)
+            raise
         assert private is not None
         return private
 
@@ -146,11 +174,10 @@ class Communicator:
         """Calls that are still pending fail."""
         if self._monitor in departures.open_rings:
             if self._dispatcher.inside == get_ident():
-                raise RingError(REENTERED)
+                raise RingError(_REENTERED)
             self._monitor.refusal = self._monitor.refusal or "this ring has been closed"
             self._take_no_more_calls()
-            while self._dispatcher.inside:
-                time.sleep(0.001)
+            self._wait_for_other_thread()
             self._leave("closed the ring")
             self._queue.stop()
 
@@ -161,28 +188,63 @@ class Communicator:
             pickle.loads(each.data) for each in np.split(pickles, np.cumsum(sizes[:-1], dtype=int))
         ]
 
-    def _in_order(self, function: Function, x: Any, out: Any, name: Any, options: Any) -> Any:
-        """The way in while other calls are pending."""
+    def _run_call(
+        self, task: Callable[[], Any], doing: str, is_one_call: bool, origin: Origin | None
+    ) -> Any:
+        before = self._dispatcher.calls
+        try:
+            return callbacks.run_from(origin, task)
+        except BaseException as error:
+            if not is_one_call:
+                # There is no telling how many calls it has left out, unless every rank's failed.
+                if not self._try_to_refuse(Refusal.because(error, doing)):
+                    self._break(error)
+            elif self._dispatcher.calls == before:
+                self._try_to_refuse(Refusal.because(error, doing))
+            raise
+
+    def _try_to_refuse(self, refusal: Refusal) -> bool:
+        """Whether every other rank has refused too."""
+        try:
+            self.call(Function("submit", None), refusal, None, None)
+        except Refused as outcome:
+            return outcome.by_all
+        except RingError:  # the ring is broken or closed, as its next call will say
+            pass
+        return False
+
+    def _in_order(self, function: Function, x: Any, out: Any, name: Any, options: Any) -> Outcome:
+        """The way in while there is a reason to queue."""
         dispatcher = self._dispatcher
-        if dispatcher.inside == get_ident():
-            raise RingError(REENTERED)
-        self._monitor.check_usable()
+        if dispatcher.inside == get_ident() or self._queue.holds_this_thread():
+            return None, RingError(_REENTERED), None
+        tagged = callbacks.tag_name(name, self._queue.number) if callbacks.origins else name
+        call = partial(dispatcher.enter, function, x, out, tagged, **options)
 
-        def enter() -> Any:
-            while dispatcher.inside:  # a call in another thread, which did not need to queue
-                time.sleep(0.001)
-            self._monitor.check_usable()
-            return self._enter(function, x, out, name, **options)
+        def enter() -> Outcome:
+            self._wait_for_other_thread()  # whose call did not need to queue
+            if self._monitor.refusal:
+                return None, self._monitor.refusal_error(), None
+            before = dispatcher.calls
+            try:
+                if not recorder.sinks:
+                    return call(), None, None
+                label = function.label(name)
+                return recorder.record(self._id, before + 1, label, call, self._waited), None, None
+            except BaseException as error:
+                if dispatcher.calls == before:
+                    raise
+                return None, error, None  # which the dispatcher has dealt with
 
-        return self._queue.run(enter)
+        outcome: Outcome = self._queue.run(enter)
+        return outcome
 
-    def _queued_call(self, function: Function, x: Any, out: Any, name: Any, **options: Any) -> Any:
-        return self._in_order(function, x, out, name, options)
+    def _wait_for_other_thread(self, seconds: float = math.inf) -> None:
+        while self._dispatcher.inside and (seconds := seconds - 0.001) > 0:
+            time.sleep(0.001)
 
-    def _traced_enter(self, function: Function, x: Any, out: Any, name: Any, **options: Any) -> Any:
-        enter = partial(self._dispatcher.enter, function, x, out, name, **options)
-        number, label = self._dispatcher.calls + 1, function.label(name)
-        return recorder.record(self._id, number, label, enter, lambda: self._transport.traffic()[2])
+    def _waited(self) -> float:
+        return self._transport.traffic().waited_seconds
 
     def _differentiate(self, *arguments: Any) -> Outcome | None:
         from ringcoll._calls.gradients import Gradients  # which imports torch
@@ -196,17 +258,9 @@ class Communicator:
         function = self._dispatcher.function
         return function.label(self._dispatcher.name) if function else "no call"
 
-    def _abandon(self, error: BaseException) -> None:
-        """A call has stopped part-way."""
-        self._break(error)
-        if isinstance(error, RingError):
-            transferring = self._monitor.activity()[2]
-            outputs = _HALF_WRITTEN if transferring else "No output has been written."
-            error.args = (f"{error}. {outputs}",)
-
     def _break(self, error: BaseException) -> None:
         if self._monitor in departures.open_rings:
-            self._transport.abandon(error)
+            self._monitor.abandon(error, in_call=bool(self._dispatcher.inside))
         self._take_no_more_calls()
 
     def _take_no_more_calls(self) -> None:
@@ -217,13 +271,15 @@ class Communicator:
         """The process is leaving for `reason`, or has just been forked."""
         if reason is None:
             self._monitor.refusal = HELPER
+            self._queue.disown(RingError(HELPER))
             del departures.open_rings[self._monitor], departures.backlogs[self._monitor]
         else:
             if not hasattr(sys, "last_value"):  # no uncaught exception
                 self.drain()
-            if in_use := bool(self._dispatcher.inside):
-                self._transport.abandon(RingError(f"its own end: it {reason}"))
-            self._leave(reason, in_use)
+            if self._dispatcher.inside:
+                self._monitor.abandon(RingError(f"its own end: it {reason}"))
+                self._wait_for_other_thread(_STOPPING_SECONDS)
+            self._leave(reason, bool(self._dispatcher.inside))
         self._take_no_more_calls()
 
     def _leave(self, reason: str, in_use: bool = False) -> None:

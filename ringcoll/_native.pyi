@@ -48,6 +48,7 @@ class SharedMemory:
         buffer_bytes: int,
         segment_bytes: int,
         spins: int,
+        probe: tuple[int, int, int, int],
         idle: Callable[[float, int], None],
         cannot_read: Callable[[int, int], None],
     ) -> None: ...

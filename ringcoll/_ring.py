@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ringcoll._calls.options import Function
 from ringcoll._communicator import Communicator, Stats
-from ringcoll._errors import RingError, RingTimeoutError
+from ringcoll._errors import RingError, summarize
 from ringcoll._runtime.lock import Lock
 from ringcoll._runtime.mpi import load_mpi
+from ringcoll._transport.bootstrap import failed_on_all
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -78,19 +79,20 @@ class _Attachment:
     def __init__(self) -> None:
         self.communicator: Communicator | None = None
         self._connecting = Lock()
-        self._abandoned: RingTimeoutError | None = None
+        self._never_made: tuple[str, list[int]] | None = None  # why, and the ranks at fault
 
     def connect(self, comm: MPI.Intracomm, label: str) -> Communicator:
         with self._connecting:
-            # The late rank may yet join the first attempt, which a second would then miss.
-            if error := self._abandoned:
-                raise RingError(f"this communicator's ring was never made: {error}", error.ranks)
-            try:
-                self.communicator = self.communicator or Communicator(comm, {}, label)
-            except RingTimeoutError as error:
-                self._abandoned = error
-                raise
+            if self._never_made:
+                reason, ranks = self._never_made
+                raise RingError(f"this communicator's ring was never made: {reason}", ranks)
+            self.communicator = self.communicator or Communicator(comm, {}, label)
             return self.communicator
+
+    def give_up(self, error: BaseException) -> None:
+        if self.communicator:
+            self.communicator.abandon(error)
+        self._never_made = self._never_made or (summarize(error), getattr(error, "ranks", []))
 
 
 world = _Attachment()
@@ -130,14 +132,22 @@ def communicator_for(comm: object, doing: str, name: object = None) -> Communica
     attachment = world if comm is None else _attachments.get(getattr(comm, "handle", None))
     if attachment and attachment.communicator:
         return attachment.communicator
-    parent = mpi_comm_of(comm)
-    with _attaching:
-        attachment = _attachments.get(parent.handle)
-        if attachment is None:
-            attachment = world if parent == load_mpi().COMM_WORLD else _Attachment()
-            parent.Set_attr(_detaching_key(), parent.handle)
-            _attachments[parent.handle] = attachment
-    return attachment.communicator or attachment.connect(parent, Function(doing, None).label(name))
+    parent = None
+    try:
+        parent = mpi_comm_of(comm)
+        with _attaching:
+            attachment = _attachments.get(parent.handle)
+            if attachment is None:
+                attachment = world if parent == load_mpi().COMM_WORLD else _Attachment()
+                parent.Set_attr(_detaching_key(), parent.handle)
+                _attachments[parent.handle] = attachment
+        return attachment.connect(parent, Function(doing, None).label(name))
+    except BaseException as error:
+        # The other ranks may yet finish this attempt, and pair their first call with the second.
+        lacks_mpi = parent is None and isinstance(error, RingError)
+        if attachment and not (lacks_mpi or failed_on_all(error)):
+            attachment.give_up(error)
+        raise
 
 
 def ring_of_members(parent: MPI.Intracomm, members: list[int], **settings: Any) -> Ring:

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from numbers import Number
 from typing import Any
 
@@ -17,6 +18,14 @@ from ringcoll._extension import hash_text
 Path = tuple[int | str, ...]
 # How to make a container of its members, and the same for each member that is a container.
 _Skeleton = tuple[Callable[[list[Any]], Any], list["_Skeleton | None"]]
+
+DEEPEST_NESTING = 64  # as many as a NumPy array has axes
+
+
+def deeper(depth: int) -> int:
+    if depth == DEEPEST_NESTING:
+        raise ValueError(f"lists, tuples and dicts may be nested at most {DEEPEST_NESTING} deep")
+    return depth + 1
 
 
 @dataclass(slots=True)
@@ -85,9 +94,14 @@ def _filled(empty: dict[Any, Any], keys: list[Any], members: list[Any]) -> dict[
 
 def _walk(group: Any, like: Any, path: Path, leaves: list[Any], paths: list[Path]) -> _Skeleton:
     members: list[_Skeleton | None] = []
+    depth = deeper(len(path))
     for step, key, member in _members(group):
         other = _member_of(like, key) if like is not None else None
-        if type(member) is np.ndarray or not _is_container(member) or hasattr(other, "shape"):
+        if (
+            type(member) is np.ndarray
+            or not _is_container(member, depth)
+            or hasattr(other, "shape")
+        ):
             leaves.append(member)
             paths.append((*path, step))
             members.append(None)
@@ -112,16 +126,16 @@ def _member_of(group: Any, key: Any) -> Any:
     return group[key] if is_there else None
 
 
-def _is_container(value: object) -> bool:
+def _is_container(value: object, depth: int) -> bool:
     """A plain list or tuple of nothing but numbers is one array, as it is to NumPy."""
     if isinstance(value, Mapping) or (isinstance(value, tuple) and not value):
         return True
-    return isinstance(value, list | tuple) and not _is_numbers(value)
+    return isinstance(value, list | tuple) and not _is_numbers(value, depth)
 
 
-def _is_numbers(value: object) -> bool:
+def _is_numbers(value: object, depth: int) -> bool:
     if isinstance(value, list | tuple):
-        return not hasattr(value, "_make") and all(map(_is_numbers, value))
+        return not hasattr(value, "_make") and all(map(_is_numbers, value, repeat(deeper(depth))))
     return isinstance(value, Number | np.generic)
 
 

@@ -63,6 +63,15 @@ def element_of(dtype: np.dtype[Any]) -> Element:
     return Element(str(storage.descr if storage.names else storage), storage)
 
 
+def has_gaps(dtype: np.dtype[Any]) -> bool:
+    """Whether a record has bytes outside its fields. They may be a wider table's other columns."""
+    if dtype.names is None:
+        return False
+    fields = [dtype[name] for name in dtype.names]
+    filled = sum(field.itemsize for field in fields)
+    return filled != dtype.itemsize or any(has_gaps(field.base) for field in fields)
+
+
 def unpack_element(packed: str | bytes) -> Element:
     if packed == BFLOAT16.name:
         return BFLOAT16

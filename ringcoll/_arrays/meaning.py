@@ -4,10 +4,15 @@ Libraries are recognised by their attributes, so that none has to be imported.
 """
 
 import hashlib
+from array import array
+from collections.abc import Mapping
 from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from ringcoll._arrays.containers import deeper
+from ringcoll._arrays.recording import refuse_recording
 
 _LABELS_SHOWN = 4
 
@@ -22,11 +27,24 @@ class Meaning(NamedTuple):
         return _meaning(self.unit, [None if at == axis else x for at, x in enumerate(self.labels)])
 
 
-def meaning_of(value: Any) -> Meaning | None:
+def meaning_of(value: Any, depth: int = 0) -> Meaning | None:
+    if isinstance(value, Mapping):  # NumPy might take its keys
+        raise TypeError(f"a {type(value).__name__} is not an array: pass it to a grouped call")
+    refuse_recording(value)
+    # A member's mask may show only once it is an array, and stacking would then drop it.
+    refuse_mask(np.asanyarray(value) if depth and hasattr(value, "__array__") else value)
+    own = _meaning(_unit(value), _labels(value))
+    return (_is_stacked(value) and _of_members(value, deeper(depth))) or own
+
+
+def _is_stacked(value: Any) -> bool:
+    """Whether NumPy reads it member by member, as it does a list or a deque."""
     if isinstance(value, list | tuple):
-        return _of_members(value)
-    refuse_mask(value)
-    return _meaning(_unit(value), _labels(value))
+        return True
+    if any(hasattr(value, f"__array{way}__") for way in ("", "_interface", "_struct")):
+        return False
+    is_flat = isinstance(value, str | bytes | bytearray | memoryview | range | array)
+    return not is_flat and hasattr(type(value), "__getitem__") and hasattr(type(value), "__len__")
 
 
 def refuse_mask(value: object) -> None:
@@ -40,11 +58,11 @@ def _meaning(unit: str | None, labels: list[str | None]) -> Meaning | None:
     return Meaning(unit, tuple(labels)) if unit or labels else None
 
 
-def _of_members(members: Any) -> Meaning | None:
+def _of_members(members: Any, depth: int) -> Meaning | None:
     """NumPy stacks a list's members, and looks only at their numbers."""
     if all(issubclass(kind, Number | np.generic | str) for kind in set(map(type, members))):
         return None
-    meanings = list(map(meaning_of, members))
+    meanings = [meaning_of(member, depth) for member in members]
     if len(set(meanings)) > 1:
         raise ValueError("the list's members differ in their units or labels")
     return meanings[0] and _meaning(meanings[0].unit, [None, *meanings[0].labels])

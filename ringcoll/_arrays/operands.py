@@ -11,18 +11,19 @@ from ringcoll._arrays import staging, torch_tensors
 from ringcoll._arrays.elements import Array, Element, dtype_of, element_of
 from ringcoll._arrays.meaning import Meaning, meaning_of, refuse_mask
 from ringcoll._arrays.overlap import overlaps_itself
+from ringcoll._arrays.recording import refuse_recording
 from ringcoll._arrays.torch_tensors import is_tensor
 
-_PYTHON_SCALARS = {bool, int, float, complex, str, bytes}
+PYTHON_SCALARS = {bool, int, float, complex, str, bytes}
 
 
 class Kind(Enum):
     """What a result is given back as."""
 
-    ARRAY, PYTHON_SCALAR, TENSOR = range(3)
+    ARRAY, PYTHON_VALUE, NUMPY_SCALAR, TENSOR = range(4)
 
 
-ARRAY, PYTHON_SCALAR, TENSOR = Kind  # quicker to look up
+ARRAY, PYTHON_VALUE, NUMPY_SCALAR, TENSOR = Kind  # quicker to look up
 
 
 @dataclass(slots=True)
@@ -42,9 +43,9 @@ class Operand:
 def read_input(value: Any) -> Operand:
     if type(value) is np.ndarray:
         return Operand(value, value, element_of(value.dtype))
-    if type(value) in _PYTHON_SCALARS or isinstance(value, np.generic):
+    if type(value) in PYTHON_SCALARS or isinstance(value, np.generic):
         array = np.asarray(value)
-        kind = PYTHON_SCALAR if type(value) in _PYTHON_SCALARS else ARRAY
+        kind = PYTHON_VALUE if type(value) in PYTHON_SCALARS else NUMPY_SCALAR
         return Operand(value, array, element_of(array.dtype), kind)
     if is_tensor(value):
         return _read_tensor(value, staging.to_host)
@@ -75,6 +76,7 @@ def read_output(value: Any) -> Operand:
 
 
 def _read_tensor(value: Any, stage: Callable[[Any], Any]) -> Operand:
+    refuse_recording(value)
     meaning = meaning_of(value) if hasattr(value, "has_names") else None
     if value.is_cuda:
         torch_tensors.check(value)

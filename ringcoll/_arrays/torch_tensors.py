@@ -134,7 +134,16 @@ def _element(dtype: Any) -> Element:
 
 def _admit_to_cache(torch: Any) -> None:
     """Tell csrc/fingerprint.c of everything that this package asks of a tensor and DLPack hides."""
-    tensor, forward_ad = torch.Tensor, torch.autograd.forward_ad
+    tensor, forward_ad, fx = torch.Tensor, torch.autograd.forward_ad, torch.fx._symbolic_trace
+    in_jit, in_func = torch._C._is_tracing, torch._C._are_functorch_transforms_active
+    grad_enabled = torch.is_grad_enabled
+
+    def modes() -> int | None:
+        """None gives no fingerprint: any tensor may then have a tangent, or be recorded."""
+        if forward_ad._current_level >= 0 or fx._is_fx_tracing_flag or in_jit() or in_func():
+            return None
+        return 1 if grad_enabled() else 0
+
     names = (tensor.has_names,) if hasattr(tensor, "has_names") else ()
     native.admit_torch(
         getattr(tensor, "__dlpack_c_exchange_api__", None),
@@ -142,7 +151,6 @@ def _admit_to_cache(torch: Any) -> None:
         torch.nn.Parameter,
         (attrgetter("requires_grad"), tensor.is_neg, *names),
         (tensor.is_conj,),  # of complex tensors
-        # None gives no fingerprint: any tensor may then have a tangent.
-        lambda: None if forward_ad._current_level >= 0 else +torch.is_grad_enabled(),
+        modes,
         torch._C._increment_version,  # as mark_written, in every release that has that API
     )

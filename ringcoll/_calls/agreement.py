@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ringcoll._algorithms.layout import balanced
 from ringcoll._calls.call import Call
+from ringcoll._calls.python_values import Offer, Own
 from ringcoll._calls.shapes import ANY
 from ringcoll._errors import MismatchError, PeerError, RingError, name_ranks, summarize
 
@@ -17,6 +18,8 @@ _Value = TypeVar("_Value", bound=Hashable)
 
 def note_of(call: Call) -> bytes:
     """What the others cannot know of this call: its lengths, or the root's shape and dtype."""
+    if not call.is_exact:
+        return b""
     if call.rules.lengths_vary:
         return marshal.dumps((call.digest(), call.extents))
     if call.rules.only_root_reads and not call.function.grouped:
@@ -35,10 +38,11 @@ class Claim(NamedTuple):
 
     options: tuple[str, ...]
     tensors: tuple[str, ...]
+    offers: tuple[Offer, ...]
 
     @classmethod
     def of(cls, call: Call) -> "Claim":
-        return cls(tuple(_option_facts(call)), tuple(_tensor_facts(call)))
+        return cls(tuple(_option_facts(call)), tuple(_tensor_facts(call)), call.offers())
 
 
 class Refusal(NamedTuple):
@@ -47,22 +51,33 @@ class Refusal(NamedTuple):
     reason: str
 
     @classmethod
-    def because(cls, error: Exception, doing: str) -> "Refusal":
+    def because(cls, error: BaseException, doing: str) -> "Refusal":
         return cls(f"in {doing} with {summarize(error)}")
+
+
+def python_values_of(answers: Sequence[Any]) -> dict[int, tuple[Offer, ...]]:
+    """If the ranks are making the same call: their offers for each tensor that some rank has as a
+    Python value."""
+    if any(isinstance(answer, Refusal) for answer in answers):
+        return {}
+    if len({(claim.options, len(claim.offers)) for claim in answers}) > 1:
+        return {}
+    tensors = enumerate(zip(*(claim.offers for claim in answers)))
+    return {index: offers for index, offers in tensors if Own in map(type, offers)}
 
 
 def judge(answers: Sequence[Any]) -> RingError | None:
     """The error that the ranks' claims and refusals amount to, the same on every rank."""
     if error := blame_refusals(answers):
         return error
-    options, tensors = zip(*answers)
+    options, tensors, _ = zip(*answers)
     opening = "the ranks disagree"
     return blame_minority(options, opening) or blame_minority(tensors, opening)
 
 
 def blame_refusals(answers: Sequence[object]) -> PeerError | None:
-    reasons = _ranks_by_value(answers)
-    refusals = [(answer, ranks) for answer, ranks in reasons if isinstance(answer, Refusal)]
+    reasons = _ranks_by_value([each if isinstance(each, Refusal) else None for each in answers])
+    refusals = [(refusal, ranks) for refusal, ranks in reasons if refusal]
     if not refusals:
         return None
     lines = [f"{name_ranks(ranks)} failed {refusal.reason}" for refusal, ranks in refusals]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +11,18 @@ from ringcoll._algorithms.choose import Collective
 from ringcoll._algorithms.layout import Shape
 from ringcoll._arrays import staging, torch_tensors
 from ringcoll._arrays.containers import Structure
-from ringcoll._arrays.elements import Array
-from ringcoll._arrays.operands import PYTHON_SCALAR, TENSOR, Operand, read_output
+from ringcoll._arrays.elements import Array, has_gaps
+from ringcoll._arrays.operands import NUMPY_SCALAR, PYTHON_VALUE, TENSOR, Kind, Operand, read_output
 from ringcoll._calls.aliasing import needs_copies
 from ringcoll._calls.call import Call
+from ringcoll._calls.python_values import integer_rule
 from ringcoll._kernels.work import Plan, Tensor
 
 # These read each element before they write it, so a copy of the input can take the result too.
 _IN_PLACE = (Collective.ALLREDUCE, Collective.REDUCE, Collective.BROADCAST, Collective.SCAN)
+
+_Unwrap = Callable[[Array], Any]
+_UNWRAP: dict[Kind, _Unwrap] = {PYTHON_VALUE: np.ndarray.item, NUMPY_SCALAR: itemgetter(())}
 
 
 class Recipe(NamedTuple):
@@ -29,6 +34,9 @@ class Recipe(NamedTuple):
     new_outputs: list[Any] | None
     # From `out`, or from the list of new outputs. None stands for `out`, or the only new one.
     deliver: Callable[[Any], Any] | None
+    # As in IntegerRule. A call with a larger Python int is no repeat.
+    most_integer: int
+    integer_dtype: np.dtype[Any] | None
 
 
 class Buffers:
@@ -49,7 +57,8 @@ class Buffers:
         else:
             self._use_outputs(call.outputs, tensors, shapes)
         if call.options.return_sizes:
-            self._deliver = partial(_with_sizes, call.out is None, tensors[0][2][1])
+            first = self._deliver or (itemgetter(0) if call.out is None else _same)
+            self._deliver = partial(_with_sizes, first, tensors[0][2][1])
 
     def result(self) -> Any:
         for target, written in self._staged:
@@ -68,14 +77,15 @@ class Buffers:
             return None
         structure = self._call.structure
         fields = plan, structure.order if structure else None, self._new_outputs, self._deliver
-        return tuple.__new__(Recipe, fields)  # Recipe(...) is slower
+        integers = integer_rule(self._call.options.op, self._call.options.ranks)
+        return tuple.__new__(Recipe, fields + integers)  # Recipe(...) is slower
 
     def _make_outputs(self, shapes: list[Shape]) -> None:
         call = self._call
         self._values: list[Any] = []
         hows: list[Any] = []
         self._new_outputs = hows
-        numbers = []
+        scalars: list[tuple[int, _Unwrap]] = []
         for source, shape in zip(call.inputs, shapes):
             array = source.array
             self.inputs.append(_as_plain(source))
@@ -96,19 +106,22 @@ class Buffers:
                 value = written = np.empty(shape, array.dtype)
                 if not array.dtype.isnative:
                     written = self._stage(value, _plain_like(value))
-                if source.kind is PYTHON_SCALAR and not shape:
-                    numbers.append(len(hows))
+                if (substitute := call.substitutes.get(len(hows))) and substitute.result:
+                    scalars.append((len(hows), partial(_instead, substitute.result.value)))
+                elif not shape and source.kind in _UNWRAP:
+                    scalars.append((len(hows), _UNWRAP[source.kind]))
             hows.append(how)
             self._values.append(value)
             self.outputs.append(written)
         if not call.has_result:
             self._deliver = _nothing
-        elif call.structure and not numbers:
+        elif call.structure and not scalars:
             self._deliver = call.structure.rebuild
         elif call.structure:
-            self._deliver = partial(_in_structure, call.structure, numbers)
-        elif numbers:
-            self._deliver = _as_number
+            self._deliver = partial(_in_structure, call.structure, scalars)
+        elif scalars:
+            unwrap = scalars[0][1]
+            self._deliver = lambda values: unwrap(values[0])
 
     def _use_outputs(
         self, outputs: list[Operand], tensors: list[Tensor], shapes: list[Shape]
@@ -128,7 +141,7 @@ class Buffers:
                 self._is_repeatable &= read is None
             # Another rank may pass two different tensors where this one repeats, so a repeat
             # still takes part: from a copy, whose result is dropped.
-            if index in repeats or not _is_plain(written):
+            if index in repeats or not _is_plain(written) or has_gaps(written.dtype):
                 reuses = read is not source.array and read is not None
                 in_place = reuses and call.options.collective in _IN_PLACE
                 written = read if in_place else _plain_like(output.array)
@@ -171,15 +184,21 @@ def _nothing(_: object) -> None:
     return None
 
 
-def _as_number(values: list[Array]) -> Any:
-    return values[0].item()
+def _same(value: Any) -> Any:
+    return value
 
 
-def _in_structure(structure: Structure, numbers: list[int], values: list[Any]) -> Any:
-    for index in numbers:
-        values[index] = values[index].item()
+def _instead(result: Any, _: Array) -> Any:
+    return result
+
+
+def _in_structure(
+    structure: Structure, scalars: list[tuple[int, _Unwrap]], values: list[Any]
+) -> Any:
+    for index, unwrap in scalars:
+        values[index] = unwrap(values[index])
     return structure.rebuild(values)
 
 
-def _with_sizes(is_new: bool, sizes: tuple[int, ...], value: Any) -> Any:
-    return value[0] if is_new else value, list(sizes)
+def _with_sizes(deliver: Callable[[Any], Any], sizes: tuple[int, ...], value: Any) -> Any:
+    return deliver(value), list(sizes)

@@ -1,12 +1,16 @@
 """A call's arguments, checked as far as one rank can check them alone."""
 
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from ringcoll._arrays.containers import Structure, flatten
 from ringcoll._arrays.elements import unpack_element
 from ringcoll._arrays.meaning import Meaning
-from ringcoll._arrays.operands import Kind, Operand, read_input, read_output, stand_in
+from ringcoll._arrays.operands import PYTHON_VALUE, Kind, Operand, read_input, read_output, stand_in
 from ringcoll._calls.options import Function, read_options, read_sizes
+from ringcoll._calls.python_values import Offer, Own, Substitute, is_python_value, read_python_value
 from ringcoll._calls.shapes import ANY, RULES, Extent, Sizes, Spec
 from ringcoll._extension import hash_text
 from ringcoll._kernels.kernel import Kernel
@@ -20,6 +24,8 @@ class Call:
     outputs: list[Operand] | None = None
     # Whether equal facts about another call's memory and options would make it the same call.
     is_repeatable = True
+    # Whether its arrays are sure to give the results that its Python values would.
+    is_exact = True
     # Ranks that pass None get the root's kind of value. It is this rank's until the root has said.
     _roots_kind = 0
 
@@ -32,13 +38,15 @@ class Call:
         given: dict[str, Any],
         rank: int,
         ranks: int,
+        substitutes: Mapping[int, Substitute],
     ) -> None:
         if name is not None and not isinstance(name, str):
             raise TypeError(f"name must be a string, not {type(name).__name__}")
         sizes = given.pop("sizes", None)
         self.options = options = read_options(function, ranks, given)
         self.rules = rules = RULES[options.collective]
-        self.function, self.name, self.is_repeatable = function, name, options.is_constant
+        self.function, self.name, self.substitutes = function, name, substitutes
+        self.is_repeatable = options.is_constant
         if sizes is not None:
             self.sizes = read_sizes(sizes, ranks)
             self.is_repeatable &= type(sizes) in (str, list, tuple)
@@ -53,11 +61,12 @@ class Call:
         self._digests = [options.digest]
         # Off the root, a rank may leave it to the root to describe the input.
         self.lacks_input = x is None and rules.only_root_reads and not self.is_root
+        self.lacks_input &= not substitutes
         if function.grouped:
             self._read_group(x, out)
             return
         if not self.lacks_input:
-            self._add(read_input(x))
+            self._add(self._read(0, x))
             if rules.only_root_reads:
                 self._roots_kind = self.inputs[0].kind._value_
         if out is not None:
@@ -88,6 +97,28 @@ class Call:
         if self.outputs:
             _check_match(self.inputs[0], self.outputs[0])
 
+    def offers(self) -> tuple[Offer, ...]:
+        """For `reconcile` on every rank."""
+        if self.lacks_input:
+            return (self.outputs[0].element.storage if self.outputs else None,)
+        return tuple(
+            Own(x.value) if x.kind is PYTHON_VALUE and self.out is None else x.element.storage
+            for x in self.inputs
+        )
+
+    def _read(self, index: int, value: Any) -> Operand:
+        if index in self.substitutes:
+            return read_input(self.substitutes[index].value)
+        if (
+            type(value) is np.ndarray
+            or self.out is not None
+            or not is_python_value(value, self.options.op)
+        ):
+            return read_input(value)
+        operand, is_exact = read_python_value(value, self.options)
+        self.is_exact &= is_exact
+        return operand
+
     def _add(self, operand: Operand) -> None:
         options, element = self.options, operand.element
         spec, extent = self.rules.describe(operand.array.shape, options, self.sizes)
@@ -114,7 +145,7 @@ class Call:
                 self.is_repeatable &= other.order == structure.order
         for index, value in enumerate(values):
             try:
-                self._add(read_input(value))
+                self._add(self._read(index, value))
                 if self.outputs is not None:
                     self.outputs.append(read_output(outs[index]))
                     _check_match(self.inputs[-1], self.outputs[-1])

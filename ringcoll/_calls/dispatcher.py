@@ -4,14 +4,18 @@ from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
-from ringcoll._calls.executor import Perform
+from ringcoll._calls.executor import Outcome, Perform
 from ringcoll._calls.options import Function
+from ringcoll._runtime.float_mode import in_default_float_mode
 
-InOrder = Callable[[Function, Any, Any, Any, dict[str, Any]], Any]
+InOrder = Callable[[Function, Any, Any, Any, dict[str, Any]], Outcome]
 
 
 class Dispatcher:
-    """`in_order` waits for the earlier calls, and then comes back through `enter`."""
+    """`in_order` waits for the earlier calls, and then comes back through `enter`.
+
+    Whatever it or `perform` raises has cut a call short on this rank alone, and goes to `abandon`.
+    """
 
     inside = 0  # the thread that is in a call
     calls = 0
@@ -22,10 +26,21 @@ class Dispatcher:
         self, in_order: InOrder, perform: Perform, abandon: Callable[[BaseException], None]
     ) -> None:
         self._in_order, self._perform, self._abandon = in_order, perform, abandon
-        self._failure: BaseException | None = None
+        self._failure: BaseException | None = None  # until `abandon` has had it undisturbed
 
     def call(self, function: Function, x: Any, out: Any, name: Any, /, **options: Any) -> Any:
-        return self._in_order(function, x, out, name, options)
+        try:
+            result, error, _ = self._in_order(function, x, out, name, options)
+        except BaseException as failure:
+            try:
+                self._abandon(failure)
+            except BaseException:
+                self._failure = failure
+                raise
+            raise
+        if error is not None:
+            raise error
+        return result
 
     def enter(self, function: Function, x: Any, out: Any, name: Any, /, **options: Any) -> Any:
         thread = get_ident()
@@ -33,7 +48,8 @@ class Dispatcher:
             self.inside, self.function, self.name = thread, function, name
             self.calls += 1
             self._report_failure()
-            result, error, _ = self._perform(function, x, out, name, options, False)
+            arguments = function, x, out, name, options, False
+            result, error, _ = in_default_float_mode(self._perform, *arguments)
         except BaseException as failure:
             self._failure = self._failure or failure
             self._report_failure()
@@ -48,7 +64,6 @@ class Dispatcher:
         """There is no cache here."""
 
     def _report_failure(self) -> None:
-        """Another signal may interrupt this, so the failure is kept until it has been reported."""
         if self._failure is not None:
             self._abandon(self._failure)
             self._failure = None

@@ -1,7 +1,7 @@
 """The steps that all ranks go through together in one call."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ from ringcoll._algorithms.choose import Collective
 from ringcoll._arrays.elements import Array, element_of
 from ringcoll._arrays.torch_tensors import RequiresGrad
 from ringcoll._calls.adasum import Adasum
-from ringcoll._calls.agreement import Claim, Refusal, judge, note_of, read_notes
+from ringcoll._calls.agreement import Claim, Refusal, judge, note_of, python_values_of, read_notes
 from ringcoll._calls.buffers import Buffers, Recipe
 from ringcoll._calls.call import Call
 from ringcoll._calls.options import Function
 from ringcoll._calls.planning import Extents, Planner
+from ringcoll._calls.python_values import Substitute, reconcile
 from ringcoll._errors import RingError
 from ringcoll._extension import hash_text
 from ringcoll._kernels.arithmetic import narrow
@@ -27,7 +28,7 @@ from ringcoll._transport.transport import Transport
 
 # The result; or an error that has left the ranks in step; and how to repeat the call, if that can
 # be done without Python. An error that is raised breaks the ring.
-Outcome = tuple[Any, Exception | None, Recipe | None]
+Outcome = tuple[Any, BaseException | None, Recipe | None]
 Perform = Callable[[Function, Any, Any, Any, dict[str, Any], bool], Outcome]
 # Makes a call a part of the autograd graph, if it has a gradient.
 Differentiate = Callable[[Function, Any, Any, Any, dict[str, Any]], Outcome | None]
@@ -39,6 +40,13 @@ _NO_GRADIENT = (
 )
 
 
+class Refused(Exception):
+    """How a call ends that only carries a Refusal."""
+
+    def __init__(self, by_all: bool) -> None:
+        self.by_all = by_all
+
+
 class Executor:
     def __init__(
         self, transport: Transport, planner: Planner, differentiate: Differentiate
@@ -48,25 +56,36 @@ class Executor:
         self._rank, self._ranks = planner.rank, planner.ranks
 
     def perform(
-        self, function: Function, x: Any, out: Any, name: Any, given: dict[str, Any], opened: bool
+        self,
+        function: Function,
+        x: Any,
+        out: Any,
+        name: Any,
+        given: dict[str, Any],
+        opened: bool | Exception,
+        substitutes: Mapping[int, Substitute] | None = None,
     ) -> Outcome:
-        """`opened` means that a cached plan has been tried, and the digests differed."""
+        """`opened` means that a cached plan has been tried, and the digests differed. An exception
+        in its place was met on the way to that."""
         transport = self._transport
         transport.monitor.check_usable()
+        if function.collective is None:
+            return None, Refused(self._tell(x)), None
         attempt = None
         try:
-            if function.collective is None:
-                raise x
-            call = Call(function, x, out, name, given.copy(), self._rank, self._ranks)
+            if isinstance(opened, Exception):
+                raise opened
+            ranks = self._rank, self._ranks
+            call = Call(function, x, out, name, given.copy(), *ranks, substitutes or {})
             note = note_of(call)
             short_note = note if len(note) <= NOTE_BYTES else _TOO_LONG
-            if not (opened or call.rules.lengths_vary or call.lacks_input):
+            if call.is_exact and not (opened or call.rules.lengths_vary or call.lacks_input):
                 attempt = self._prepare(call, (), short_note)
         except RequiresGrad:
             outcome = self._differentiate(function, x, out, name, given)
             return outcome or self._refuse(TypeError(_NO_GRADIENT), function.label(name))
         except Exception as error:
-            if opened:  # another thread has changed the arguments
+            if opened is True:  # a signal handler has raised, or a thread changed the arguments
                 raise
             return self._refuse(error, function.label(name))
         if attempt:
@@ -88,7 +107,16 @@ class Executor:
                     return self._refuse(error, function.label(name))
                 if outcome := attempt():
                     return outcome
-        if verdict := judge(self.share(Claim.of(call))):
+
+        # So they do if they differ only in the types or sizes of Python's values.
+        answers = self.share(Claim.of(call))
+        if substitutes is None and (values := python_values_of(answers)):
+            try:
+                substitutes = reconcile(values, call.options, self._planner.position)
+            except Exception as error:
+                return self._refuse(error, function.label(name))
+            return *self.perform(function, x, out, name, given, False, substitutes)[:2], None
+        if verdict := judge(answers):
             return None, verdict, None
         raise _out_of_step()
 
@@ -127,10 +155,13 @@ class Executor:
         return attempt
 
     def _refuse(self, error: Exception, label: str) -> Outcome:
-        """Tell the other ranks why this one cannot take part."""
-        self._transport.dissent(b"")
-        self.share(Refusal.because(error, label))
+        self._tell(Refusal.because(error, label))
         return None, error, None
+
+    def _tell(self, refusal: Refusal) -> bool:
+        """Tell the other ranks why this one cannot take part. Returns whether none can."""
+        self._transport.dissent(b"")
+        return all(isinstance(answer, Refusal) for answer in self.share(refusal))
 
     def _gather(self, own: Array, lengths: tuple[int, ...]) -> Array:
         kernel = kernel_for(element_of(own.dtype), None, wide=False)

@@ -20,7 +20,7 @@ _MOST_KERNELS = 64
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Function:
-    """One of the public functions. With no collective, the call only reports an error."""
+    """One of the public functions. With no collective, the call only carries a Refusal."""
 
     name: str
     collective: Collective | None

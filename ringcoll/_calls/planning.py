@@ -21,7 +21,7 @@ Extents = Sequence[Sequence[Extent]]
 class Planner:
     def __init__(self, chooser: Chooser, use_native: bool) -> None:
         self._choose = chooser.choose
-        self.rank, self.ranks = chooser.me.rank, chooser.me.size
+        self.position, self.rank, self.ranks = chooser.me, chooser.me.rank, chooser.me.size
         self.use_native = use_native
 
     def cut(self, call: Call, extents: Extents) -> tuple[list[Tensor], list[Shape]]:

@@ -25,8 +25,7 @@ def agree_on_settings(
     failure = failure or blame_refusals(answers)
     failure = failure or blame_minority(list(map(_facts, answers)), "the settings differ")
     if failure:
-        bootstrap.comm.Free()
-        raise failure
+        bootstrap.fail_together(failure)
     return bootstrap, settings._replace(
         timeout=min(answer.timeout for answer in answers),
         warn_after=min(answer.warn_after for answer in answers),

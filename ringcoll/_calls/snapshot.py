@@ -1,12 +1,15 @@
 """A submitted call's arguments as they are now, whatever the caller does to them later."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from ringcoll._arrays.containers import maker_of
+from ringcoll._arrays.containers import deeper, maker_of
+from ringcoll._arrays.recording import refuse_recording
 from ringcoll._arrays.torch_tensors import is_tensor, wants_grad
 
 
@@ -23,13 +26,15 @@ def of_call(
     return task if out is None else partial(_with_out, task, options["out"], out)
 
 
-def _of_arrays(value: Any) -> Any:
+def _of_arrays(value: Any, depth: int = 0) -> Any:
     """The same memory, in containers and views of its own."""
     if type(value) is np.ndarray:
         return value.view()
-    if isinstance(value, list | tuple | Mapping):
+    if isinstance(value, list | tuple | Mapping | deque):
         members = value.values() if isinstance(value, Mapping) else value
-        return maker_of(value)(list(map(_of_arrays, members)))
+        make = deque if isinstance(value, deque) else maker_of(value)
+        return make(list(map(_of_arrays, members, repeat(deeper(depth)))))
+    refuse_recording(value)  # which the ring's thread would not notice
     return value.detach() if is_tensor(value) and not wants_grad([value]) else value
 
 

@@ -8,6 +8,7 @@ from ringcoll._caller import call_site
 from ringcoll._errors import RingTimeoutError, log, name_ranks
 from ringcoll._runtime.clock import awake_seconds
 from ringcoll._runtime.inbox import match_receives
+from ringcoll._runtime.progress import Progress
 from ringcoll._settings import Settings
 
 # A rank with a core to itself stays awake through the usual skew between training steps.
@@ -43,7 +44,7 @@ class Observer(Protocol):
 class Waiter:
     def __init__(self, observer: Observer, settings: Settings, crowded: bool) -> None:
         self._observer = observer
-        self.settings = settings
+        self.settings, self.progress = settings, Progress()
         self.memory_spins = 0 if crowded else _MEMORY_SPINS
         self._spins = range(1 if crowded else _SPINS)
         self._alert_seconds = _ALERT_SECONDS_IF_CROWDED if crowded else _ALERT_SECONDS
@@ -66,6 +67,7 @@ class Waiter:
     def idle(self, since: float, peer: int | None) -> None:
         """Yield or sleep, in a wait that has made no progress since that monotonic time."""
         if time.monotonic() - since < self._alert_seconds:
+            self.progress.poll()
             os.sched_yield()
             return
         now = awake_seconds()

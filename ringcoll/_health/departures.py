@@ -6,16 +6,17 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any
 
 from ringcoll._errors import RingError, summarize
 from ringcoll._health.monitor import Monitor
+from ringcoll._runtime.callbacks import callback_thread
 from ringcoll._runtime.clock import awake_seconds
-from ringcoll._runtime.future import callbacks
+from ringcoll._runtime.forks import exit_without_finalizing, flush_output
+from ringcoll._runtime.future import report_unread_futures
 from ringcoll._runtime.launcher import note_fork
-from ringcoll._runtime.mpi import on_start, running_mpi
+from ringcoll._runtime.mpi import keep_forever, on_start, running_mpi
 from ringcoll._runtime.name_service import NameService, departure_topic
 
 # Time for the others to hear the news and print their errors, before a launcher ends them.
@@ -41,13 +42,13 @@ def distrust_finalize() -> None:
 
 
 def free_closed_rings() -> None:
-    """Free the communicators that every rank has left. A broken one may have messages in flight."""
+    """Free the communicators that every rank has left."""
     for monitor in list(closed_rings):
         try:
             closed_rings.remove(monitor)
         except ValueError:  # another thread has it
             continue
-        if monitor.broken or not monitor.is_quiet():
+        if not monitor.is_quiet():
             closed_rings.append(monitor)
         else:
             monitor.comm.Free()
@@ -61,7 +62,8 @@ def notice_finalize() -> None:
 
     def finalizing(*_: object) -> None:
         if not _forked and not _leave(mpi, "finalized MPI", None):
-            _flush()
+            report_unread_futures()
+            flush_output()
             mpi.COMM_WORLD.Abort(1)
 
     mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=finalizing), None)
@@ -74,6 +76,7 @@ def _at_exit() -> None:
         from mpi4py.run import set_abort_status
 
         set_abort_status(1)
+    report_unread_futures()
 
 
 def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
@@ -82,13 +85,14 @@ def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
     all_will_hear = any(monitor.ranks == world.Get_size() for monitor in open_rings)
     for drain in list(backlogs.values()) if not error else ():
         drain()
-    callbacks.drain(0 if error else _CALLBACK_SECONDS)
+    callback_thread.drain(0 if error else _CALLBACK_SECONDS)
     for stop in list(open_rings.values()):
         stop(reason)
     names.publish(departure_topic(world.Get_rank()), reason)
     grace = _LINGER_SECONDS if error else _LATE_RANK_SECONDS
     safe = _linger_on_rings(grace, spare_others=not error)
     free_closed_rings()
+    keep_forever(closed_rings)  # with their unfinished requests
     if _finalize_may_hang:
         safe = _linger_on_names(names, world.Get_size(), grace)
     elif not all_will_hear:
@@ -140,26 +144,7 @@ def _after_fork_in_child() -> None:
     note_fork()
     for stop in list(open_rings.values()):
         stop(None)
-    status: list[object] = [None]
-    real_exit = sys.exit
-
-    def note_status(code: Any = None) -> NoReturn:
-        status[0] = code  # exit handlers are not told
-        real_exit(code)
-
-    def exit_before_mpi4py_finalizes() -> None:
-        _flush()
-        code = 1 if hasattr(sys, "last_value") else status[0] or 0
-        os._exit(code if isinstance(code, int) else 1)
-
-    sys.exit = note_status
-    atexit.register(exit_before_mpi4py_finalizes)
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, OSError, ValueError):
-            stream.flush()
+    exit_without_finalizing()
 
 
 # On import, because a rank may leave before its first call.

@@ -5,9 +5,11 @@ They travel only when something is slow or over, so a healthy call pays nothing 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import pickle
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from ringcoll._errors import RingError, RingTimeoutError, summarize
 from ringcoll._health.notices import Broken, Left, Roll, Waiting
@@ -37,7 +39,8 @@ class Monitor:
         self._verdict: Broken | None = None
         self._roll = 0
         self._answers: dict[int, Waiting] = {}
-        self._sends: list[MPI.Request] = []
+        # Each with whatever owns the memory that MPI may still read or write for it.
+        self._unfinished: list[tuple[MPI.Request, object]] = []
         self._lock = Lock()  # a collective and a message may wait in two threads
 
     @property
@@ -48,7 +51,10 @@ class Monitor:
 
     def check_usable(self) -> None:
         if self.refusal:
-            raise RingError(self.refusal, self.broken.ranks if self.broken else ())
+            raise self.refusal_error()
+
+    def refusal_error(self) -> RingError:
+        return RingError(str(self.refusal), self.broken.ranks if self.broken else ())
 
     def check(self, peer: int | None) -> None:
         self.check_usable()
@@ -61,8 +67,9 @@ class Monitor:
         self._raise(self._heard or self._verdict)
 
     def check_unbroken(self) -> None:
-        """A rank that gave up may since have changed the memory that it was sending from."""
-        probe = self.comm.Iprobe  # twice, as in `_take_notices`
+        """What a rank sent before it gave up must not make another's call succeed."""
+        self.check_usable()
+        probe = self.comm.Iprobe  # twice, as in `_arrivals`
         if probe(tag=Tag.NOTICE) or probe(tag=Tag.NOTICE) or self._breaks:
             self.listen()
             self._raise(self._heard)
@@ -86,11 +93,12 @@ class Monitor:
         """The other ranks that have not said that they have left."""
         return [rank for rank in range(self.ranks) if rank != self.rank and rank not in self.left]
 
-    def abandon(self, error: BaseException) -> None:
-        """This rank has stopped part-way through a call: tell the others, and refuse more."""
+    def abandon(self, error: BaseException, in_call: bool = True) -> None:
+        """This rank cannot finish its call, or make its next: tell the others, and refuse more."""
+        call = self.activity()[0] + (not in_call)
         if self.refusal and not self.broken:  # closed in mid-call
             self.broken = Broken(False, f"rank {self.rank} closed the ring", [self.rank])
-            self._tell(self.present(), self.broken._replace(call=self.activity()[0]))
+            self._tell(self.present(), self.broken._replace(call=call))
         if self.refusal:
             return
         if isinstance(error, RingTimeoutError) and not self._heard:
@@ -101,33 +109,56 @@ class Monitor:
         self.refusal = f"this ring is broken and takes no more calls: {self.broken.reason}"
         cancel_receives(self.comm)
         if not self._heard:
-            self._tell(self.present(), self.broken._replace(call=self.activity()[0]))
+            self._tell(self.present(), self.broken._replace(call=call))
 
     def leave(self, reason: str) -> None:
         self.refusal = self.refusal or f"this ring has been closed: this rank {reason}"
         cancel_receives(self.comm)
         self._tell(set(range(self.ranks)) - {self.rank}, Left(self.activity()[0], reason))
 
-    def is_quiet(self) -> bool:
-        """Whether no notice can still be on its way. One could turn up in a later communicator."""
+    def finish_later(self, requests: Iterable[MPI.Request], memory: object = None) -> None:
+        """For requests that nothing waits for any more. `memory` is kept until they have ended."""
+        with self._lock:
+            self._unfinished += [(request, memory) for request in requests]
+
+    def has_finished(self) -> bool:
         self.listen()
-        return not self._sends and not self.present()
+        return not self._unfinished
+
+    def is_quiet(self) -> bool:
+        """Whether nothing can still be on its way. It could turn up in a later communicator."""
+        return self.has_finished() and not self.present()
 
     def listen(self, answer: bool = False, peer: int | None = None) -> None:
+        mpi = running_mpi()
+        assert mpi
         with self._lock:
             self._take_notices(answer, peer)
-            self._sends = [request for request in self._sends if not request.Test()]
+            # A sender cannot let go of its array until the message has been received.
+            if self.refusal and not self.present():
+                self._discard(mpi.ANY_TAG)
+            elif self.broken:
+                self._discard(Tag.SEGMENT)
+            self._unfinished = [each for each in self._unfinished if not _has_ended(mpi, each[0])]
 
-    def _take_notices(self, answer: bool, peer: int | None) -> None:
-        # Open MPI's probe looks first and makes progress afterwards, so a miss needs a second look.
-        probe = self.comm.improbe
+    def _discard(self, tag: int) -> None:
+        for message, status in self._arrivals(tag):
+            buffer = bytearray(status.Get_count())
+            self._unfinished.extend(zip(map(message.Irecv, [buffer]), [None]))  # with no gap
+
+    def _arrivals(self, tag: int) -> Iterator[tuple[MPI.Message, MPI.Status]]:
         mpi = running_mpi()
         assert mpi
         status = mpi.Status()
-        while message := probe(tag=Tag.NOTICE, status=status) or probe(
-            tag=Tag.NOTICE, status=status
-        ):
-            notice, sender = message.recv(), status.Get_source()
+        probe = partial(self.comm.Improbe, tag=tag, status=status)
+        # Open MPI's probe looks first and makes progress afterwards, so a miss needs a second look.
+        while message := probe() or probe():
+            yield message, status
+
+    def _take_notices(self, answer: bool, peer: int | None) -> None:
+        for message, status in self._arrivals(Tag.NOTICE):
+            message.Recv(pickled := bytearray(status.Get_count()))
+            notice, sender = pickle.loads(pickled), status.Get_source()
             if isinstance(notice, Roll) and answer:
                 call, _, transferring = self.activity()
                 self._tell([sender], Waiting(notice.number, call, transferring, peer))
@@ -145,9 +176,17 @@ class Monitor:
             # Short enough to be sent eagerly: receiving it then never waits for its sender.
             notice = notice._replace(reason=notice.reason[:_LONGEST_REASON])
         for rank in ranks:
-            with self._lock, suppress(mpi.Exception):  # the rank may be dead or out of reach
-                self._sends.append(self.comm.isend(notice, rank, Tag.NOTICE))
+            with suppress(mpi.Exception):  # the rank may be dead or out of reach
+                self.finish_later([self.comm.Isend(pickle.dumps(notice), rank, Tag.NOTICE)])
 
     def _raise(self, news: Broken | None) -> None:
         if news:
             raise news.error(self.activity()[1])
+
+
+def _has_ended(mpi: Any, request: MPI.Request) -> bool:
+    with suppress(mpi.Exception):  # its peer may be dead
+        if not request.Test():
+            return False
+    request.free()  # if it is persistent: MPICH complains at exit about those
+    return True

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from _thread import start_new_thread
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
-from queue import SimpleQueue
+from functools import partial
 from typing import Any
 
-from ringcoll._errors import log
+from ringcoll._errors import log, summarize
+from ringcoll._runtime.callbacks import Origin, callback_thread, run_from
 from ringcoll._runtime.lock import Lock
 
 Callback = Callable[[Future[Any]], object]
+
+# What to say of each failed future, unless the program reads it before it is dropped.
+_unread: dict[weakref.ref[CallFuture], str] = {}
 
 
 class CallFuture(Future[Any]):
@@ -26,6 +31,8 @@ class CallFuture(Future[Any]):
     _result: Any = None
     _exception: BaseException | None = None
     _state = "RUNNING"
+    site: str | None = None  # where the call was submitted
+    origin: Origin | None = None  # of the calls that its callbacks make
 
     def __init__(self) -> None:
         self._condition: Any = Lock()
@@ -42,6 +49,8 @@ class CallFuture(Future[Any]):
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if self._state != "FINISHED" and not self.wait(timeout):
             raise TimeoutError
+        if self._exception is not None:
+            _unread.pop(weakref.ref(self), None)
         return self._exception
 
     def wait(self, timeout: float | None) -> bool:
@@ -57,57 +66,51 @@ class CallFuture(Future[Any]):
         return self._state == "FINISHED"
 
     def add_done_callback(self, fn: Callback) -> None:
-        callbacks.start()
+        callback_thread.start()
         with self._condition:
-            if self._state != "FINISHED":
+            if self._state != "FINISHED" or self._callbacks:  # it must not overtake those
                 self._callbacks.append(fn)
                 return
-        _invoke(fn, self)
+        self._invoke(fn, Exception)
 
     def finish(self) -> None:
         """Publish the result or the exception. After an interruption, call it again."""
         with self._condition:
             if self._state != "FINISHED":
+                if self._exception is not None:
+                    _unread[weakref.ref(self, _report_unread)] = (
+                        f"the call submitted at {self.site} failed, and nothing read its future: "
+                        f"{summarize(self._exception)}"
+                    )
                 self._state = "FINISHED"
                 self._unfinished.release()
             for waiter in self._waiters:
                 (waiter.add_result if self._exception is None else waiter.add_exception)(self)
             if self._callbacks:
-                due, self._callbacks = self._callbacks, []
-                callbacks.due.put((self, due))
+                callback_thread.due.put(self._run_callbacks)
+
+    def _run_callbacks(self) -> None:
+        while self._callbacks:
+            self._invoke(self._callbacks[0], BaseException)
+            with self._condition:
+                del self._callbacks[0]
+
+    def _invoke(self, callback: Callback, logged: type[BaseException]) -> None:
+        try:
+            run_from(self.origin, partial(callback, self))
+        except logged:
+            log.exception("a done-callback of %r raised", self)
 
 
-class _CallbackThread:
-    """Callbacks run here, in turn, so that none can hold up or overtake a ring's calls."""
-
-    def __init__(self) -> None:
-        self.due: SimpleQueue[tuple[Any, list[Callback]]] = SimpleQueue()
-        self._started = False
-
-    def start(self) -> None:
-        if not self._started:
-            self._started = True
-            start_new_thread(self._serve, ())
-
-    def drain(self, seconds: float) -> None:
-        if self._started:
-            reached = threading.Event()
-            self.due.put((None, [lambda _: reached.set()]))
-            reached.wait(seconds)
-
-    def _serve(self) -> None:
-        while True:
-            future, due = self.due.get()
-            while due:
-                _invoke(due.pop(0), future)
-            del future  # or an idle thread would keep the result alive
+def _report_unread(future: weakref.ref[CallFuture]) -> None:
+    if text := _unread.pop(future, None):
+        log.error("ringcoll: %s", text)
 
 
-def _invoke(callback: Callback, future: Future[Any]) -> None:
-    try:
-        callback(future)
-    except Exception:
-        log.exception("a done-callback of %r raised", future)
+def report_unread_futures() -> None:
+    """For the end of the program."""
+    for future in list(_unread):
+        _report_unread(future)
 
 
-callbacks = _CallbackThread()
+os.register_at_fork(after_in_child=_unread.clear)  # the parent reports them

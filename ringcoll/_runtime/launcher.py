@@ -4,7 +4,10 @@ import os
 import re
 import sys
 import zlib
-from typing import NamedTuple
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
 HELPER = (
     "this process is a fork or helper of a rank, such as a pool's or a DataLoader's worker, "
@@ -42,6 +45,36 @@ def launched() -> Launched | None:
 def under_hydra() -> bool:
     """Whether MPICH's or Intel MPI's mpiexec started this process."""
     return "HYDI_CONTROL_FD" in os.environ or "HYDRA_BSTRAP_LAUNCHER" in os.environ
+
+
+@cache
+def world_name() -> str | None:
+    """What the launcher calls this COMM_WORLD, among those that the job has spawned. None if it
+    does not say, or may have no name service."""
+    if "OMPI_COMM_WORLD_SIZE" in os.environ:
+        return f"{zlib.crc32(os.environb.get(b'PMIX_NAMESPACE', b'')):x}"
+    if not under_hydra():
+        return None
+    if os.environ.get("PMI_SPAWNED", "0") == "0":
+        return "first"
+    with suppress(OSError, ValueError):  # it tells only its proxy, the rank's parent
+        words = Path(f"/proc/{os.getppid()}/cmdline").read_bytes().split(b"\0")
+        return words[words.index(b"--pgid") + 1].decode()
+    return None
+
+
+def torch_world_size() -> int:
+    """How many ranks torch, or a launcher of its kind, takes this job to have."""
+    dist: Any = sys.modules.get("torch.distributed")
+    if dist and dist.is_available() and dist.is_initialized():
+        return int(dist.get_world_size())
+    # An MPI launcher's rank may have inherited these from an outer job.
+    is_own = "TORCHELASTIC_RUN_ID" in os.environ or not (
+        "OMPI_COMM_WORLD_SIZE" in os.environ or under_hydra()
+    )
+    size = os.environ.get("WORLD_SIZE", "")
+    has_rank = "RANK" in os.environ or "LOCAL_RANK" in os.environ
+    return int(size) if is_own and has_rank and size.isdecimal() else 1
 
 
 def claim_rank(rank: int, size: int) -> None:

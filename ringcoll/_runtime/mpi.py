@@ -13,7 +13,14 @@ from typing import Any
 import mpi4py
 
 from ringcoll._errors import RingError, log
-from ringcoll._runtime.launcher import HELPER, claim_rank, launched, parent_place, under_hydra
+from ringcoll._runtime.launcher import (
+    HELPER,
+    claim_rank,
+    launched,
+    parent_place,
+    torch_world_size,
+    under_hydra,
+)
 from ringcoll._settings import Settings, read_settings
 
 NO_LIBRARY = (
@@ -121,6 +128,12 @@ def _check_launcher(mpi: Any, world_size: int | None = None) -> None:
             f"launcher does not match {_name(mpi)}, which mpi4py loaded, so each would run alone. "
             "Start the job with `ringcoll run` or that library's own mpiexec; under Slurm, try "
             "srun --mpi=pmix or --mpi=pmi2"
+        )
+    if world_size == 1 and (size := torch_world_size()) > 1:
+        raise RingError(
+            f"torch takes this process for one of {size} ranks, but to MPI it is alone. torchrun "
+            "and torch.multiprocessing do not start an MPI world: write `ringcoll torchrun` in "
+            f"place of `torchrun`, or launch with `ringcoll run -n {size} script.py`"
         )
 
 

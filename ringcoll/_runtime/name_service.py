@@ -4,12 +4,13 @@ Messages on the user's communicator could land in the user's receives. The launc
 is outside all communicators.
 """
 
-import os
 from contextlib import suppress
+from functools import cache
+from itertools import count
 from typing import Any
 from urllib.parse import quote, unquote
 
-from ringcoll._runtime.launcher import under_hydra
+from ringcoll._runtime.launcher import world_name
 
 _LONGEST_TEXT = 200  # MPI_MAX_PORT_NAME is 256 in MPICH
 
@@ -19,17 +20,17 @@ class NameService:
         self._mpi = mpi
         self.available = (
             mpi.COMM_WORLD.Get_size() > 1
-            # Other launchers may have no name service, and are not asked.
-            and (under_hydra() or "OMPI_COMM_WORLD_SIZE" in os.environ)
+            and world_name() is not None
             # Looking up a name that is not there is an error, which must not be fatal.
             and all(_returns_errors(mpi, comm) for comm in (mpi.COMM_WORLD, mpi.COMM_SELF))
         )
+        self._prefix = _prefix(mpi) if self.available else ""
 
     def publish(self, topic: str, text: str) -> bool:
         """False if the topic is taken."""
         with suppress(self._mpi.Exception):
             if self.available:
-                self._mpi.Publish_name(f"ringcoll-{topic}", _encode(text))
+                self._mpi.Publish_name(self._prefix + topic, _encode(text))
                 return True
         return False
 
@@ -42,8 +43,21 @@ class NameService:
 
     def _try(self, action: Any, topic: str, *values: str) -> Any:
         with suppress(self._mpi.Exception):
-            return action(f"ringcoll-{topic}", *values) if self.available else None
+            return action(self._prefix + topic, *values) if self.available else None
         return None
+
+
+@cache
+def _prefix(mpi: Any) -> str:
+    """One name service serves all of a job's worlds. Open MPI also lets a rank run several
+    programs in turn, which are counted by this rank's earlier departures."""
+    for program in count():
+        prefix = f"ringcoll-{world_name()}-{program}-"
+        try:
+            mpi.Lookup_name(prefix + departure_topic(mpi.COMM_WORLD.Get_rank()))
+        except mpi.Exception:
+            break
+    return prefix
 
 
 def departure_topic(world_rank: int) -> str:

@@ -7,6 +7,7 @@ in case the thread that should have woken it was interrupted.
 
 from __future__ import annotations
 
+import itertools
 import time
 from _thread import start_new_thread
 from collections import deque
@@ -18,7 +19,7 @@ from threading import get_ident
 from typing import Any
 
 from ringcoll._caller import call_site, deferred_site
-from ringcoll._errors import RingError
+from ringcoll._runtime.callbacks import Origin
 from ringcoll._runtime.future import CallFuture
 from ringcoll._runtime.lock import Lock
 
@@ -27,14 +28,13 @@ _LOOK_AGAIN_SECONDS = 0.05
 # thread is not woken, and looks this often instead.
 _POLL_SECONDS = 0.001
 
-REENTERED = "this thread is already inside a call on this ring (is this a signal handler?)"
+_rings = itertools.count(1)
 
 
 class _Entry(CallFuture):
     """A place in the queue. With no task, a blocking call holds it."""
 
     task: Callable[[], Any] | None = None
-    site: str | None = None
     thread = 0  # the one that is running it, or that waits to
     waiter_may_run = False
 
@@ -53,9 +53,10 @@ class _Entry(CallFuture):
 
 
 class CallQueue:
-    """`progress` gives a value that changes once a call has involved the other ranks."""
+    """`progress` counts the calls that have involved the other ranks."""
 
-    def __init__(self, progress: Callable[[], object]) -> None:
+    def __init__(self, progress: Callable[[], int]) -> None:
+        self.number = next(_rings)
         self.entries: deque[_Entry] = deque()  # the first stays until it has finished
         self._progress = progress
         self._claiming = Lock()
@@ -65,16 +66,16 @@ class CallQueue:
     def submit(self, task: Callable[[], Any], waiter_may_run: bool = False) -> Future[Any]:
         """Calls that `task` makes run in its place. If the waiter may run it, it may be started
         twice, and so must have no effect before its first call."""
-        if not self._started:
-            # Thread.start waits on a Condition. Nothing joins this thread at exit.
-            self._started = True
-            start_new_thread(self._serve, ())
         entry = _Entry(self)
         entry.task, entry.site, entry.waiter_may_run = task, call_site(), waiter_may_run
         try:
             self.entries.append(entry)
         finally:
-            if self._asleep:
+            if self._stopped or not self._started:  # a stopped queue's thread may have ended
+                # Thread.start waits on a Condition. Nothing joins this thread at exit.
+                self._started = True
+                start_new_thread(self._serve, ())
+            elif self._asleep:
                 self._asleep = False
                 self._signals.put(None)
         return entry
@@ -82,10 +83,8 @@ class CallQueue:
     def run(self, function: Callable[[], Any]) -> Any:
         """Call `function` in this thread, after the earlier calls and before the later ones."""
         entries, thread = self.entries, get_ident()
-        if (first := self._first()) and first.thread == thread and first.task:
+        if self.runs_task_here():
             return function()
-        if first and any(entry.thread == thread for entry in entries.copy()):
-            raise RingError(REENTERED)
         own = _Entry(self)
         own.thread = thread
         try:
@@ -97,9 +96,27 @@ class CallQueue:
             own.thread = 0
             self._remove(own)
 
+    def runs_task_here(self) -> bool:
+        return bool((first := self._first()) and first.thread == get_ident() and first.task)
+
+    def holds_this_thread(self) -> bool:
+        """Whether it has a place for a blocking call, so that a second would wait for ever."""
+        if not self.entries or self.runs_task_here():
+            return False
+        thread = get_ident()
+        return any(entry.thread == thread for entry in self.entries.copy())
+
     def drain(self) -> None:
-        if (first := self._first()) and first.thread != get_ident():
+        if self.entries and not self.holds_this_thread():
             self.run(lambda: None)
+
+    def disown(self, error: Exception) -> None:
+        """In a forked child, where no thread is left to run the calls."""
+        while self.entries:
+            entry = self.entries.popleft()
+            entry._condition, entry._exception, entry.task = Lock(), error, None
+            entry.finish()
+            entry.exception()  # it counts as read
 
     def wake(self) -> None:
         if self._signals.empty():
@@ -124,6 +141,7 @@ class CallQueue:
         finally:
             if claimed:
                 entry.thread = 0
+            del entry  # or its exception would keep it alive through this frame, unreported
         return claimed
 
     def _execute(self, entry: _Entry, in_waiter: bool) -> None:
@@ -140,9 +158,11 @@ class CallQueue:
                 raise
             entry._exception, entry.task = error, None
         finally:
+            del entry  # as in `run_if_first`
             deferred_site.set(site)
 
     def _remove(self, entry: _Entry) -> None:
+        entry.origin = entry.origin or Origin(self.number, self._progress())
         entry.finish()
         with suppress(ValueError):
             self.entries.remove(entry)
@@ -160,7 +180,7 @@ class CallQueue:
             time.sleep(0)  # so that its thread can take it off the queue
 
     def _serve(self) -> None:
-        while self.entries or not self._stopped:
+        while not self._stopped or self.entries:
             if first := self._first():
                 if not self.run_if_first(first):
                     self._wait_for(first)
@@ -168,6 +188,6 @@ class CallQueue:
                 continue
             polls, self._waiter_ran = self._waiter_ran, False
             self._asleep = not polls
-            if not self.entries:
+            if not (self.entries or self._stopped):
                 with suppress(Empty):
                     self._signals.get(timeout=_POLL_SECONDS if polls else None)

@@ -9,7 +9,6 @@ import zlib
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
-from weakref import WeakSet
 
 from ringcoll._runtime.lock import Lock
 from ringcoll._runtime.mpi import load_mpi
@@ -31,10 +30,6 @@ class Sink(Protocol):
         """Called at every flush, with no data if nothing has happened."""
 
 
-class Traceable(Protocol):
-    def set_tracing(self, on: bool) -> None: ...
-
-
 class RingId(NamedTuple):
     name: str
     members: list[int]
@@ -43,7 +38,6 @@ class RingId(NamedTuple):
 class Recorder:
     def __init__(self) -> None:
         self.sinks: list[Sink] = []
-        self._rings: WeakSet[Traceable] = WeakSet()
         self._made: Counter[int] = Counter()
         self._rank = 0
         # Steady, and yet near the other hosts' clocks before any call has aligned them.
@@ -66,16 +60,10 @@ class Recorder:
         self._made[digest] += 1
         return RingId(f"{digest:08x}.{self._made[digest]}", members)
 
-    def watch(self, ring: Traceable) -> None:
-        self._rings.add(ring)
-        if self.sinks:
-            ring.set_tracing(True)
-
     def add(self, sink: Sink) -> None:
         with self._lock:
             self.flush()
             self.sinks.append(sink)
-            self._tell_rings()
             if not self._thread:
                 self._thread = threading.Thread(target=self._keep_flushing, daemon=True)
                 self._thread.start()
@@ -86,7 +74,6 @@ class Recorder:
         with self._lock:
             self.flush()
             self.sinks.remove(sink)
-            self._tell_rings()
 
     def record(
         self,
@@ -143,10 +130,6 @@ class Recorder:
         self._records.append(record)
         if urgent or len(self._records) >= self._most_records:
             self.flush()
-
-    def _tell_rings(self) -> None:
-        for ring in list(self._rings):
-            ring.set_tracing(bool(self.sinks))
 
     def _keep_flushing(self) -> None:
         while True:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from ringcoll._settings import Settings
 
 if TYPE_CHECKING:
     from mpi4py import MPI
+
+_ON_ALL = "_failed_on_all_ranks"
 
 
 class Bootstrap:
@@ -36,8 +38,12 @@ class Bootstrap:
         self._wait(parent.Iallgather(number, numbers), number, numbers)
         attempt.numbers = numbers.tolist()
         attempt.raise_if_failed()
-        self.comm, request = parent.Idup()
-        self._wait(request, self.comm)
+        if mpi.get_vendor()[0] == "Intel MPI":  # whose Idup crashes in several threads at once
+            self._wait(parent.Ibarrier())  # Dup has no deadline, so all must still be here
+            self.comm = parent.Dup()
+        else:
+            self.comm, request = parent.Idup()
+            self._wait(request, self.comm)
         self.comm.Set_errhandler(self._mpi.ERRORS_RETURN)
 
     def share(self, value: object) -> list[Any]:
@@ -57,6 +63,12 @@ class Bootstrap:
         host.Free()
         return leader
 
+    def fail_together(self, error: Exception) -> NoReturn:
+        """Every rank is doing the same, so they can try again."""
+        self.comm.Free()
+        vars(error)[_ON_ALL] = True
+        raise error
+
     def _wait(self, request: MPI.Request, *buffers: object) -> None:
         try:
             self._waiter.wait(request, None)
@@ -68,6 +80,10 @@ class Bootstrap:
             self._attempt.end(error)
             raise
         self._attempt.end(None)
+
+
+def failed_on_all(error: BaseException) -> bool:
+    return _ON_ALL in vars(error)
 
 
 def _translate(comm: MPI.Comm, into: MPI.Comm) -> list[int]:

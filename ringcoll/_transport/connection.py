@@ -38,7 +38,7 @@ class Connection:
             self._share_memory(bootstrap, settings)
         except Unavailable as cause:
             if settings.link == "shm":
-                self._refuse("link (RINGCOLL_LINK) is shm", cause)
+                self._refuse(bootstrap, "link (RINGCOLL_LINK) is shm", cause)
             if len(topology.hosts) < bootstrap.ranks and not bootstrap.rank:
                 log.warning("ringcoll: ranks on one host use MPI, not shared memory: %s", cause)
             self.why_no_shm = str(cause)
@@ -48,7 +48,7 @@ class Connection:
             self._allow_single_copy(bootstrap, settings)
         except Unavailable as cause:
             if settings.single_copy == "always":
-                self._refuse("single_copy (RINGCOLL_SINGLE_COPY) is always", cause)
+                self._refuse(bootstrap, "single_copy (RINGCOLL_SINGLE_COPY) is always", cause)
             self.why_no_single_copy = str(cause)
 
     def _share_memory(self, bootstrap: Bootstrap, settings: Settings) -> None:
@@ -69,8 +69,7 @@ class Connection:
         from_bytes = 0 if settings.single_copy == "always" else SINGLE_COPY_BYTES
         allow_single_copy(self.whole_memory, bootstrap.share, from_bytes)
 
-    def _refuse(self, demand: str, cause: Unavailable) -> NoReturn:
+    def _refuse(self, bootstrap: Bootstrap, demand: str, cause: Unavailable) -> NoReturn:
         if self.memory:
             self.memory.close()
-        self.monitor.comm.Free()
-        raise RingError(f"{demand}, but {cause}", cause.ranks) from None
+        bootstrap.fail_together(RingError(f"{demand}, but {cause}", cause.ranks))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from ringcoll._algorithms.spread import spread
 from ringcoll._algorithms.steps import Position
 from ringcoll._health.deadlines import Waiter
+from ringcoll._health.monitor import Monitor
 from ringcoll._kernels.work import Work
 from ringcoll._runtime.mpi import Tag
 from ringcoll._transport.blocks import HEADER_BYTES, note_at, read_blocks, write_block
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
     from mpi4py import MPI
 
 _MOST_KEPT_REQUESTS = 64
+# A block still arrives after its sender has given up, so a rank that may be late looks for
+# that news. Looking costs a sixth of a small call, and is left out when calls follow this closely.
+_LATE_SECONDS = 1e-4
 
 
 class _Hop(NamedTuple):
@@ -33,8 +38,9 @@ class MpiOpening:
     calls = sent_bytes = 0
     waited_seconds = 0.0
 
-    def __init__(self, comm: MPI.Intracomm, me: Position, waiter: Waiter, fold_bytes: int) -> None:
-        self._comm, self._wait = comm, waiter.wait
+    def __init__(self, monitor: Monitor, me: Position, waiter: Waiter, fold_bytes: int) -> None:
+        self._comm, self._wait = monitor.comm, waiter.wait
+        self._check_unbroken, self._opened_at = monitor.check_unbroken, 0.0
         hops, row = spread(me)
         self._hops: list[tuple[Any, ...]] = []  # a plain tuple unpacks faster
         present = 1
@@ -67,6 +73,9 @@ class MpiOpening:
                     self.waited_seconds += self._wait(request, source)
             if (end := read_blocks(row, end, arriving, starts)) < 0:
                 agreed, end = False, -end
+        previous, self._opened_at = self._opened_at, monotonic()
+        if self._opened_at - previous > _LATE_SECONDS:
+            self._check_unbroken()
         if agreed and work:
             work.fold(payloads, starts)
         return agreed
@@ -79,15 +88,15 @@ class MpiOpening:
         """Every rank's, from the latest opening."""
         return [note_at(self._row, start) for start in self._starts]
 
-    def close(self) -> None:
-        """MPICH complains at exit about persistent requests that were not freed."""
+    def close(self) -> list[MPI.Prequest]:
+        """Hand over the requests, some of which are still active if the ring has broken."""
+        every = []
         for _, _, source, _, kept in self._hops:
             while kept:
-                requests = kept.popitem()[1]
+                every += (requests := kept.popitem()[1])
                 if source is not None and not requests[-1].Test():
                     requests[-1].Cancel()
-                for request in requests:
-                    request.free()
+        return every
 
     def _prepare(
         self,

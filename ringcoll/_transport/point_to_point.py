@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +23,8 @@ class MpiChannel:
 
     MPI cannot cancel a message that has begun to arrive, so a direct receive could write into an
     array long after its call had failed.
+
+    Requests start inside `extend`, where no signal handler can run and lose track of one.
     """
 
     messages = sent_bytes = 0
@@ -74,8 +76,7 @@ class MpiChannel:
             self.finish_sends(leaving=self._most_sends - 1)
         requests: list[MPI.Request] = []
         self._sends.append((requests, targets, buffer))
-        for target in targets:
-            requests.append(self._comm.Isend(message, target, Tag.SEGMENT))
+        requests.extend(map(self._comm.Isend, repeat(message), targets, repeat(Tag.SEGMENT)))
         self.messages += len(targets)
         self.sent_bytes += len(targets) * len(message)
 
@@ -99,15 +100,20 @@ class MpiChannel:
                 if not request.Test():
                     return
 
+    def abandon(self) -> list[MPI.Request]:
+        """Cancel what can be cancelled, and hand over the requests. They hold their buffers."""
+        receives = [request for request, _ in self._receives if request]
+        for request in receives:
+            request.Cancel()
+        return receives + [request for requests, _, _ in self._sends for request in requests]
+
     def close(self) -> None:
-        self._buffers.clear()
-        self._spare, self._memory = [], memoryview(b"")
-        for request, _ in self._receives:
-            if request:
-                request.Cancel()
-                request.Test()
+        for each in (self._buffers, self._spare, self._receives, self._sends):
+            each.clear()
+        self._memory = memoryview(b"")
 
     def _post_receives(self, count: int) -> None:
         for source in islice(self._senders, count):
             buffer = self._spare.pop()
-            self._receives.append((self._comm.Irecv(buffer, source, Tag.SEGMENT), buffer))
+            started = map(self._comm.Irecv, [buffer], [source], [Tag.SEGMENT])
+            self._receives.extend(zip(started, [buffer]))

@@ -38,6 +38,7 @@ def share_memory(
         buffer_bytes=limits.buffer_bytes,
         segment_bytes=limits.segment_bytes,
         spins=waiter.memory_spins,
+        probe=waiter.progress.probe,
         idle=waiter.idle,
         cannot_read=_cannot_read,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from ringcoll._transport.point_to_point import MpiChannel
 from ringcoll._transport.shared_memory import ShmChannel, open_in_memory
 
 _DISSENT = bytes(16)  # a digest that no call has
+# At least, for the other ranks to hear of a break, and at most.
+_RELEASE_SECONDS = 0.1, 0.5
 
 
 class Traffic(NamedTuple):
@@ -55,7 +58,7 @@ class Transport:
             self._opening = self.whole_memory
             self.open = partial(open_in_memory, self.whole_memory, self.monitor.rank)
         else:
-            self._opening = MpiOpening(comm, connection.position, waiter, limits.fold_bytes)
+            self._opening = MpiOpening(self.monitor, connection.position, waiter, limits.fold_bytes)
             self.open = self._opening.open
         self.notes = self._opening.notes
         self._routes: dict[Schedule, list[_Route]] = {}
@@ -117,16 +120,31 @@ class Transport:
         sent = sum(part.messages for part in parts), sum(part.sent_bytes for part in parts)
         return Traffic(*sent, self._opening.waited_seconds)
 
-    def abandon(self, error: BaseException) -> None:
-        if not self.monitor.broken:
-            keep_forever(self)  # MPI may still use the buffers, and read the work's arrays
-        self.monitor.abandon(error)
+    def release_arrays(self) -> None:
+        """After a call has broken the ring. MPI cannot cancel a send, so the ranks spend a moment
+        receiving each other's. Any that outlasts it keeps the arrays until the ring is freed."""
+        if self._transfer is None:
+            return
+        self.monitor.finish_later(self._far.abandon(), self._transfer)
+        self._transfer, start = None, time.monotonic()
+        least, most = _RELEASE_SECONDS if not self.whole_memory else (0, 0)
+        while (spent := time.monotonic() - start) < most:
+            if self.monitor.has_finished() and spent > least:
+                break
+            time.sleep(0.001)
 
     def close(self, reason: str, in_use: bool = False) -> None:
         """`in_use` means that another thread is inside a call, and still needs the buffers."""
-        if not in_use:
-            for part in {self._opening, self._far, self._memory or self._far}:
-                part.close()
+        if in_use:
+            keep_forever(self)
+        else:
+            self.monitor.finish_later(self._far.abandon(), self._transfer)
+            self._far.close()
+            if isinstance(self._opening, MpiOpening):
+                self.monitor.finish_later(self._opening.close())
+            if self._memory:
+                self._memory.close()
+            self._transfer = None
         self.monitor.leave(reason)
         departures.closed_rings.append(self.monitor)
         departures.free_closed_rings()

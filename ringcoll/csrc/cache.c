@@ -57,12 +57,14 @@ static bool describes(const Entry *entry, const Fingerprint *print) {
     return true;
 }
 
-bool add_entry_for(Cache *cache, const Fingerprint *print, PyObject *recipe, PyObject *held) {
-    enum { PLAN, ORDER, NEW_OUTPUTS, DELIVER };
+bool add_entry_for(Cache *cache, Fingerprint *print, PyObject *recipe, PyObject *held) {
+    enum { PLAN, ORDER, NEW_OUTPUTS, DELIVER, MOST_INTEGER, INTEGER_DTYPE };
     Entry read = {.hash = hash_of(print), .word_count = print->word_count};
     if (!(read.deliver = PyTuple_GetItem(recipe, DELIVER)) || !read_plan(PyTuple_GetItem(recipe, PLAN), &read.plan))
         return false;
     read.order = PyTuple_GetItem(recipe, ORDER), read.new_outputs = PyTuple_GetItem(recipe, NEW_OUTPUTS);
+    read.most_integer = integer_at(recipe, MOST_INTEGER), read.integer_dtype = PyTuple_GetItem(recipe, INTEGER_DTYPE);
+    if (!cast_integers(print, read.integer_dtype)) return false;
     if (!describes(&read, print)) return true;
 
     const Layout *layout = read.plan.layout;

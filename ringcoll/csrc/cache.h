@@ -9,7 +9,8 @@ typedef struct Entry {
     uint64_t hash;
     PyObject *recipe, *held;
     Plan plan;
-    PyObject *order, *new_outputs, *deliver;
+    PyObject *order, *new_outputs, *deliver, *integer_dtype;
+    uint64_t most_integer;
     size_t bytes;
     bool has_served;
     Py_ssize_t word_count;
@@ -31,7 +32,7 @@ Entry *find_entry(Cache *cache, const Fingerprint *print);
  * fingerprint must come twice. */
 bool is_worth_keeping(Cache *cache, const Fingerprint *print);
 /* False comes with an exception. */
-bool add_entry_for(Cache *cache, const Fingerprint *print, PyObject *recipe, PyObject *held);
+bool add_entry_for(Cache *cache, Fingerprint *print, PyObject *recipe, PyObject *held);
 void clear_cache(Cache *cache);
 
 static inline void note_service(Cache *cache, Entry *entry) {

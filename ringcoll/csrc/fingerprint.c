@@ -103,7 +103,8 @@ static bool add_array(Fingerprint *self, PyObject *value, PyArrayObject *array) 
 }
 
 static bool describe_tensor(PyObject *tensor, DLTensor *view, Leaf *leaf) {
-    if (torch.exchange->describe(tensor, view) || view->device_type != DL_CPU || view->bits < 8) return false;
+    if (torch.exchange->describe(tensor, view)) return PyErr_Clear(), false; /* it runs no Python code */
+    if (view->device_type != DL_CPU || view->bits < 8) return false;
     int64_t count = 1;
     for (int i = view->ndim; i--; count *= view->shape[i])
         if (view->strides && view->shape[i] > 1 && view->strides[i] != count) return false;
@@ -139,6 +140,15 @@ static bool add_tensor(Fingerprint *self, PyObject *tensor) {
     return add_leaf(self, leaf) && words[2] >= 0;
 }
 
+static bool note_integer(Fingerprint *self, PyObject *value) {
+    int overflow;
+    int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    uint64_t magnitude = number < 0 ? -(uint64_t)number : (uint64_t)number;
+    if (magnitude > self->largest_integer) self->largest_integer = magnitude;
+    self->has_integers = true;
+    return !overflow;
+}
+
 static bool add_value(Fingerprint *self, PyObject *value, int depth);
 
 static bool add_member(Fingerprint *self, PyObject *member, int depth) {
@@ -159,7 +169,8 @@ static bool add_value(Fingerprint *self, PyObject *value, int depth) {
     if (is_sequence(value)) {
         Py_ssize_t count = PyObject_Size(value);
         bool added = add_entry(self, value, count);
-        for (Py_ssize_t i = 0; added && i < count; i++) added = add_member(self, member_of(value, i), depth);
+        for (Py_ssize_t i = 0; added && i < count; i++)
+            added = i < PyObject_Size(value) && add_member(self, member_of(value, i), depth);
         return added;
     }
     if (PyDict_CheckExact(value)) {
@@ -170,11 +181,14 @@ static bool add_value(Fingerprint *self, PyObject *value, int depth) {
         return added;
     }
     /* A strided array or a number, copied by NumPy just as Python would have it copied. */
-    bool is_number = PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyBool_Check(value) ||
-                     PyComplex_CheckExact(value) || PyArray_CheckAnyScalarExact(value);
-    if (!self->converts || !(is_array || is_number)) return false;
+    bool is_integer = PyLong_CheckExact(value) || PyBool_Check(value);
+    bool is_number = is_integer || PyFloat_CheckExact(value) || PyComplex_CheckExact(value) ||
+                     PyArray_CheckAnyScalarExact(value);
+    if (!self->converts || !(is_array || is_number) || (is_integer && !note_integer(self, value))) return false;
     PyObject *copy = PyArray_FromAny(value, NULL, 0, 0, NPY_ARRAY_C_CONTIGUOUS, NULL);
-    return copy && add_array(self, value, (PyArrayObject *)copy);
+    if (!copy || !add_array(self, value, (PyArrayObject *)copy)) return false;
+    self->leaves[self->leaf_count - 1].is_integer = is_integer;
+    return true;
 }
 
 static bool add_modes(Fingerprint *self) {
@@ -196,8 +210,8 @@ static bool add_offsets(Fingerprint *self) {
 }
 
 bool take_fingerprint(Fingerprint *self, PyObject *x, PyObject *out, PyObject *const *options, Py_ssize_t count) {
-    self->word_count = 0;
-    self->has_tensors = false;
+    self->word_count = self->largest_integer = 0;
+    self->has_tensors = self->has_integers = false;
     self->converts = out == Py_None; /* a copy would hide an overlap */
     bool taken = true;
     for (Py_ssize_t i = 0; taken && i < count; i++) taken = add_constant(self, options[i], true, 0);
@@ -213,7 +227,6 @@ bool take_fingerprint(Fingerprint *self, PyObject *x, PyObject *out, PyObject *c
         taken = add_value(self, out, 0) && add_offsets(self);
     }
     if (taken && self->has_tensors) taken = add_modes(self);
-    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();
     return taken;
 }
 
@@ -238,10 +251,21 @@ bool add_output(Fingerprint *self, PyObject *output) {
         leaf.start = array_data(output);
     } else if (output != Py_None && !(torch.exchange && describe_tensor(output, &view, &leaf))) {
         Py_DECREF(output);
-        PyErr_SetString(PyExc_TypeError, "torch made an output that is not a plain CPU tensor");
         return false;
     }
     return add_leaf(self, leaf) || PyErr_NoMemory();
+}
+
+bool cast_integers(Fingerprint *self, PyObject *dtype) {
+    for (Py_ssize_t i = 0; self->has_integers && dtype != Py_None && i < self->input_count; i++) {
+        Leaf *leaf = self->leaves + i;
+        if (!leaf->is_integer || (PyObject *)PyArray_DESCR((PyArrayObject *)leaf->object) == dtype) continue;
+        PyObject *cast = PyArray_CastToType((PyArrayObject *)leaf->object, (PyArray_Descr *)Py_NewRef(dtype), false);
+        if (!cast) return false;
+        Py_DECREF(leaf->object);
+        *leaf = (Leaf){cast, array_data(cast), PyArray_ITEMSIZE((PyArrayObject *)cast)};
+    }
+    return true;
 }
 
 void release_leaves(Fingerprint *self) {

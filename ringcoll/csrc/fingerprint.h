@@ -11,23 +11,27 @@ typedef struct {
     PyObject *object; /* a reference, so that the memory stays */
     char *start;
     int64_t bytes;
-    bool is_tensor;
+    bool is_tensor, is_integer; /* the second: made from a Python int or bool */
 } Leaf;
 
 typedef struct {
     int64_t *words;
     Leaf *leaves; /* those of x in the order found, and then those of out */
     Py_ssize_t word_count, word_room, leaf_count, leaf_room, input_count;
-    bool has_tensors, converts;
+    uint64_t largest_integer; /* in magnitude. It is no part of the fingerprint. */
+    bool has_tensors, has_integers, converts;
 } Fingerprint;
 
-/* False if there is none; only an interrupt is left set. `options` are compared by value if they are
- * integers, strings or sequences of those, and else by identity. */
+/* False if there is none. An exception from Python code is left set. `options` are compared by value
+ * if they are integers, strings or sequences of those, and else by identity. */
 bool take_fingerprint(Fingerprint *self, PyObject *x, PyObject *out, PyObject *const *options, Py_ssize_t count);
 /* A list of what must stay alive for as long as the fingerprint is kept. */
 PyObject *known_by_identity(const Fingerprint *self, PyObject *const *options, Py_ssize_t count);
-/* Adds a leaf for a new output, and takes over the reference. It sets an exception if it fails. */
+/* Adds a leaf for a new output, and takes over the reference. False, with or without an exception, if
+ * it is no plain array or tensor. */
 bool add_output(Fingerprint *self, PyObject *output);
+/* Converts the leaves that are Python's integers, unless `dtype` is None. False comes with an exception. */
+bool cast_integers(Fingerprint *self, PyObject *dtype);
 void release_leaves(Fingerprint *self);
 /* Tells autograd that these tensors have been written. */
 bool mark_written(const Leaf *leaves, Py_ssize_t count);

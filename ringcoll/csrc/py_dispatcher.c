@@ -4,13 +4,14 @@
  * checks it, plans it, runs it and may hand back a recipe.
  */
 #include "cache.h"
+#include "float_mode.h"
 
 /* The positional arguments of a call. Its options follow, by name. */
 enum { FUNCTION, X, OUT, NAME, POSITIONAL, MOST_OPTIONS = 8 };
 
 typedef struct {
     PyObject_HEAD
-    PyObject *queued, *in_order, *perform, *run, *open, *memory, *abandon;
+    PyObject *reasons_to_queue, *in_order, *perform, *run, *open, *memory, *abandon;
     PyObject *function, *name, *failure;
     unsigned long inside;
     unsigned long long calls;
@@ -31,15 +32,15 @@ static void replace(PyObject **place, PyObject *value) {
     Py_XDECREF(old);
 }
 
-/* callable(function, x, out, name, options[, opened]) */
-static PyObject *forward(PyObject *callable, const Arguments *call, PyObject *opened) {
+/* callable(function, x, out, name, options[, attempt]) */
+static PyObject *forward(PyObject *callable, const Arguments *call, PyObject *attempt) {
     PyObject *const *args = call->args;
     PyObject *options = PyDict_New();
     for (Py_ssize_t i = 0; options && i < call->option_count; i++)
         if (PyDict_SetItem(options, PyTuple_GetItem(call->keywords, i), args[POSITIONAL + i]) < 0) Py_CLEAR(options);
     if (!options) return NULL;
     PyObject *result =
-        PyObject_CallFunctionObjArgs(callable, args[FUNCTION], args[X], args[OUT], args[NAME], options, opened, NULL);
+        PyObject_CallFunctionObjArgs(callable, args[FUNCTION], args[X], args[OUT], args[NAME], options, attempt, NULL);
     Py_DECREF(options);
     return result;
 }
@@ -122,81 +123,102 @@ static PyObject *deliver(Dispatcher *self, const Entry *entry, PyObject *out, Py
     return result;
 }
 
-/* Null with no exception if Python must take the call, which by then may have been `opened`. */
+/* Null if Python must take the call. Unless it has been `opened`, no other rank knows of it yet. */
 static PyObject *repeat(Dispatcher *self, const Entry *entry, const Arguments *call, bool *opened) {
     Fingerprint *print = &self->print;
     uint64_t name = 0;
     if (call->args[NAME] != Py_None) {
         Py_ssize_t size;
         const char *text = PyUnicode_AsUTF8AndSize(call->args[NAME], &size);
-        if (text) name = hash_bytes(text, size);
+        if (!text) return PyErr_Clear(), NULL; /* Python says what is wrong, or copes */
+        name = hash_bytes(text, size);
     }
+    if (print->largest_integer > entry->most_integer || !cast_integers(print, entry->integer_dtype)) return NULL;
     Py_ssize_t given = print->leaf_count, outputs = entry->new_outputs == Py_None ? print->input_count : given;
-    for (Py_ssize_t i = 0; entry->new_outputs != Py_None && i < print->input_count && !PyErr_Occurred(); i++)
-        add_output(print, new_output(PyList_GetItem(entry->new_outputs, i), print->leaves[leaf_index(entry, i)].object));
-    if (!PyErr_Occurred()) {
-        Verdict verdict = run(self, entry, name, outputs);
-        if (verdict == AGREED) return deliver(self, entry, call->args[OUT], outputs);
+    bool made = true;
+    for (Py_ssize_t i = 0; made && entry->new_outputs != Py_None && i < print->input_count; i++)
+        made = add_output(print, new_output(PyList_GetItem(entry->new_outputs, i), print->leaves[leaf_index(entry, i)].object));
+    if (made) {
         *opened = true;
-    } else if (PyErr_ExceptionMatches(PyExc_Exception)) {
-        PyErr_Clear(); /* Python meets it again, and tells the other ranks */
+        if (run(self, entry, name, outputs) == AGREED) return deliver(self, entry, call->args[OUT], outputs);
     }
     while (print->leaf_count > given) Py_DECREF(print->leaves[--print->leaf_count].object);
     return NULL;
 }
 
-/* An error that leaves the ranks in step is put in `error`. One that is raised breaks the ring. */
-static PyObject *dispatch(Dispatcher *self, const Arguments *call, PyObject **error) {
-    enum { RESULT, ERROR, RECIPE };
-    PyObject *options[1 + MOST_OPTIONS] = {call->args[FUNCTION]};
-    memcpy(options + 1, call->args + POSITIONAL, call->option_count * sizeof(PyObject *));
-    Fingerprint *print = &self->print;
-    bool known = take_fingerprint(print, call->args[X], call->args[OUT], options, 1 + call->option_count);
-    if (PyErr_Occurred()) return NULL;
-    Entry *entry = known ? find_entry(&self->cache, print) : NULL;
-    known = known && are_separate(entry, print);
-    bool opened = false;
-    PyObject *result = known && entry ? repeat(self, entry, call, &opened) : NULL;
-    if (result) note_service(&self->cache, entry);
-    if (result || PyErr_Occurred()) return result;
-
-    PyObject *outcome = forward(self->perform, call, opened ? Py_True : Py_False);
-    PyObject *recipe = outcome ? PyTuple_GetItem(outcome, RECIPE) : NULL;
-    if (recipe && recipe != Py_None && known && (entry || is_worth_keeping(&self->cache, print))) {
-        PyObject *held = known_by_identity(print, options, 1 + call->option_count);
-        if (!held || !add_entry_for(&self->cache, print, recipe, held)) recipe = NULL;
-        Py_XDECREF(held);
-    }
-    if (recipe && PyTuple_GetItem(outcome, ERROR) != Py_None) *error = Py_NewRef(PyTuple_GetItem(outcome, ERROR));
-    else if (recipe) result = Py_NewRef(PyTuple_GetItem(outcome, RESULT));
-    Py_XDECREF(outcome);
-    return result;
-}
-
-static void raise_error(PyObject *error) {
-    PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(error)), error, PyException_GetTraceback(error));
-}
-
-/* Another signal may interrupt `abandon`, so the failure is kept until that has returned. */
-static bool report_failure(Dispatcher *self) {
-    PyObject *done = PyObject_CallFunctionObjArgs(self->abandon, self->failure, NULL);
-    if (done) Py_CLEAR(self->failure);
-    Py_XDECREF(done);
-    return done;
-}
-
-static PyObject *fail(Dispatcher *self) {
+static PyObject *take_exception(void) {
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
     if (traceback) PyException_SetTraceback(error, traceback);
     Py_XDECREF(type);
     Py_XDECREF(traceback);
+    return error;
+}
+
+/* The fields of an Outcome, in _calls/executor.py. It takes over the reference. */
+enum { RESULT, ERROR, RECIPE };
+
+static PyObject *unpack(PyObject *outcome, PyObject **error) {
+    if (!outcome) return NULL;
+    bool failed = PyTuple_GetItem(outcome, ERROR) != Py_None;
+    PyObject *value = Py_XNewRef(PyTuple_GetItem(outcome, failed ? ERROR : RESULT));
+    Py_DECREF(outcome);
+    if (failed) *error = value;
+    return failed ? NULL : value;
+}
+
+/* An error that leaves the ranks in step is put in `error`. One that is raised breaks the ring. */
+static PyObject *dispatch(Dispatcher *self, const Arguments *call, PyObject **error) {
+    PyObject *options[1 + MOST_OPTIONS] = {call->args[FUNCTION]};
+    memcpy(options + 1, call->args + POSITIONAL, call->option_count * sizeof(PyObject *));
+    Fingerprint *print = &self->print;
+    bool known = take_fingerprint(print, call->args[X], call->args[OUT], options, 1 + call->option_count);
+    Entry *entry = known ? find_entry(&self->cache, print) : NULL;
+    known = known && are_separate(entry, print);
+    bool opened = false;
+    PyObject *result = known && entry ? repeat(self, entry, call, &opened) : NULL;
+    if (result) note_service(&self->cache, entry);
+    if (result || (PyErr_Occurred() && (opened || !PyErr_ExceptionMatches(PyExc_Exception)))) return result;
+
+    /* An exception so far may be a signal handler's, which Python would not meet a second time. */
+    PyObject *attempt = PyErr_Occurred() ? take_exception() : PyBool_FromLong(opened);
+    PyObject *outcome = forward(self->perform, call, attempt);
+    Py_DECREF(attempt);
+    PyObject *recipe = outcome ? PyTuple_GetItem(outcome, RECIPE) : Py_None;
+    if (recipe != Py_None && known && (entry || is_worth_keeping(&self->cache, print))) {
+        PyObject *held = known_by_identity(print, options, 1 + call->option_count);
+        if (!held || !add_entry_for(&self->cache, print, recipe, held)) Py_CLEAR(outcome);
+        Py_XDECREF(held);
+    }
+    return unpack(outcome, error);
+}
+
+static void raise_error(PyObject *error) {
+    PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(error)), error, PyException_GetTraceback(error));
+}
+
+/* Another signal may interrupt `abandon`. The failure is then kept for the next call to report. */
+static bool report(Dispatcher *self, PyObject *failure) {
+    PyObject *done = PyObject_CallFunctionObjArgs(self->abandon, failure, NULL);
+    if (!done && !self->failure) self->failure = Py_NewRef(failure);
+    Py_XDECREF(done);
+    return done;
+}
+
+static bool report_kept_failure(Dispatcher *self) {
+    PyObject *failure = self->failure;
+    self->failure = NULL;
+    bool done = !failure || report(self, failure);
+    Py_XDECREF(failure);
+    return done;
+}
+
+static PyObject *fail(Dispatcher *self) {
+    PyObject *error = take_exception();
     self->clears_later = true;
-    if (!self->failure) self->failure = Py_NewRef(error);
-    if (report_failure(self)) return error;
-    Py_DECREF(error);
-    return NULL;
+    if (!report(self, error)) Py_CLEAR(error);
+    return error;
 }
 
 static bool parse(Arguments *call, PyObject *const *args, Py_ssize_t given, PyObject *keywords) {
@@ -210,7 +232,10 @@ static PyObject *enter_with(Dispatcher *self, const Arguments *call) {
     self->calls++;
     replace(&self->function, call->args[FUNCTION]);
     replace(&self->name, call->args[NAME]);
-    if (!self->failure || report_failure(self)) result = dispatch(self, call, &error);
+    fenv_t callers_mode;
+    bool switched = use_default_float_mode(&callers_mode);
+    if (report_kept_failure(self)) result = dispatch(self, call, &error);
+    if (switched) fesetenv(&callers_mode);
     if (!result && !error) error = fail(self);
     release_leaves(&self->print);
     if (self->clears_later) clear_cache(&self->cache);
@@ -220,18 +245,30 @@ static PyObject *enter_with(Dispatcher *self, const Arguments *call) {
     return result;
 }
 
+static PyObject *enter_in_order(Dispatcher *self, const Arguments *call) {
+    PyObject *error = NULL, *result = unpack(forward(self->in_order, call, NULL), &error);
+    if (!result && !error) error = fail(self);
+    if (error) raise_error(error);
+    return result;
+}
+
+static bool must_queue(Dispatcher *self) {
+    for (Py_ssize_t i = 0; i < Py_SIZE(self->reasons_to_queue); i++)
+        if (PyObject_Size(PyTuple_GetItem(self->reasons_to_queue, i))) return true;
+    return self->inside;
+}
+
 /* Under the GIL, looking and entering are one step. A lock would cost a third of a small call. */
 static PyObject *call(Dispatcher *self, PyObject *const *args, Py_ssize_t given, PyObject *keywords) {
     Arguments arguments;
     if (!parse(&arguments, args, given, keywords)) return NULL;
-    if (self->inside || PyObject_Size(self->queued)) return forward(self->in_order, &arguments, NULL);
-    return enter_with(self, &arguments);
+    return must_queue(self) ? enter_in_order(self, &arguments) : enter_with(self, &arguments);
 }
 
 static PyObject *enter(Dispatcher *self, PyObject *const *args, Py_ssize_t given, PyObject *keywords) {
     Arguments arguments;
     if (!parse(&arguments, args, given, keywords)) return NULL;
-    return self->inside ? forward(self->in_order, &arguments, NULL) : enter_with(self, &arguments);
+    return self->inside ? enter_in_order(self, &arguments) : enter_with(self, &arguments);
 }
 
 static PyObject *clear(Dispatcher *self, PyObject *Py_UNUSED(ignored)) {
@@ -241,14 +278,14 @@ static PyObject *clear(Dispatcher *self, PyObject *Py_UNUSED(ignored)) {
 }
 
 static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"queued", "in_order", "perform", "abandon", "run", "open", "memory", NULL};
-    PyObject *queued, *in_order, *on_miss, *abandon, *run_work, *open, *memory;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOOOOO", names, &queued, &in_order, &on_miss, &abandon,
-                                     &run_work, &open, &memory))
+    static char *names[] = {"reasons_to_queue", "in_order", "perform", "abandon", "run", "open", "memory", NULL};
+    PyObject *reasons, *in_order, *on_miss, *abandon, *run_work, *open, *memory;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!OOOOOO", names, &PyTuple_Type, &reasons, &in_order, &on_miss,
+                                     &abandon, &run_work, &open, &memory))
         return NULL;
     Dispatcher *self = (Dispatcher *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
-    self->queued = Py_NewRef(queued), self->in_order = Py_NewRef(in_order), self->perform = Py_NewRef(on_miss);
+    self->reasons_to_queue = Py_NewRef(reasons), self->in_order = Py_NewRef(in_order), self->perform = Py_NewRef(on_miss);
     self->abandon = Py_NewRef(abandon), self->run = Py_NewRef(run_work), self->memory = Py_NewRef(memory);
     self->open = Py_NewRef(open);
     return (PyObject *)self;
@@ -256,9 +293,9 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *ke
 
 /* The callbacks refer back to the communicator that owns this. */
 #define EACH_REFERENCE(action)                                                                     \
-    action(self->queued); action(self->in_order); action(self->perform); action(self->run);         \
+    action(self->reasons_to_queue); action(self->in_order); action(self->perform);                 \
     action(self->memory); action(self->abandon); action(self->function); action(self->name);       \
-    action(self->failure); action(self->open)
+    action(self->failure); action(self->open); action(self->run)
 
 static int traverse(Dispatcher *self, visitproc visit, void *arg) {
     EACH_REFERENCE(Py_VISIT);

@@ -10,9 +10,20 @@ typedef struct {
     bool dropped;
 } HeldArray;
 
+/* MPI_Iprobe, which the extension does not link to. A communicator is an int in MPICH and a pointer
+ * in Open MPI, and either is passed in one register. */
+typedef int Iprobe(int source, int tag, uintptr_t comm, int *found, void *status);
+
+/* A Probe of _runtime/progress.py. */
+typedef struct {
+    unsigned long long function, comm;
+    int source, tag;
+} Probe;
+
 typedef struct {
     PyObject_HEAD
     Host host;
+    Probe probe;
     int spins;
     pid_t owner; /* a forked child sees the same memory, and must not speak for the rank */
     bool running, has_dropped;
@@ -35,6 +46,14 @@ static void take_gil(PythonWaiter *self) {
     self->released = NULL;
 }
 
+/* Without the GIL, which a background call could wait milliseconds for. */
+static void poll_mpi(Waiter *waiter) {
+    const Probe *probe = &((PythonWaiter *)waiter)->shared->probe;
+    int found;
+    int64_t status[16];
+    ((Iprobe *)(uintptr_t)probe->function)(probe->source, probe->tag, probe->comm, &found, status);
+}
+
 static bool idle(Waiter *waiter, double since, int peer) {
     PythonWaiter *self = (PythonWaiter *)waiter;
     take_gil(self);
@@ -51,7 +70,7 @@ static void cannot_read(Waiter *waiter, int peer, int error) {
 }
 
 static PythonWaiter waiter_of(SharedObject *self) {
-    return (PythonWaiter){{self->spins, release_gil, idle, cannot_read}, self};
+    return (PythonWaiter){{self->spins, release_gil, poll_mpi, idle, cannot_read}, self};
 }
 
 /* Between calls only: inside one, the other ranks rely on what this rank has mapped. */
@@ -223,16 +242,18 @@ PyObject *share_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *shared_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     static char *names[] = {"mapping", "rank", "ranks", "fold_bytes", "buffer_bytes", "segment_bytes",
-                            "spins", "idle", "cannot_read", NULL};
+                            "spins", "probe", "idle", "cannot_read", NULL};
     int rank, ranks, spins;
+    Probe probe;
     long long fold_bytes, buffer_bytes, segment_bytes;
     PyObject *mapping, *on_idle, *on_cannot_read;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!iiLLLiOO", names, mapping_type, &mapping, &rank, &ranks,
-                                     &fold_bytes, &buffer_bytes, &segment_bytes, &spins, &on_idle, &on_cannot_read))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!iiLLLi(KKii)OO", names, mapping_type, &mapping, &rank, &ranks,
+                                     &fold_bytes, &buffer_bytes, &segment_bytes, &spins, &probe.function, &probe.comm,
+                                     &probe.source, &probe.tag, &on_idle, &on_cannot_read))
         return NULL;
     SharedObject *self = (SharedObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
-    self->spins = spins, self->owner = getpid(), self->mapping = Py_NewRef(mapping);
+    self->spins = spins, self->probe = probe, self->owner = getpid(), self->mapping = Py_NewRef(mapping);
     self->idle = Py_NewRef(on_idle), self->cannot_read = Py_NewRef(on_cannot_read);
     Host *host = &self->host;
     *host = (Host){memory_of(mapping, NULL), .rank = rank, .ranks = ranks, .read_from_bytes = INT64_MAX};

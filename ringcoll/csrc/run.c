@@ -37,6 +37,7 @@ static inline bool wait_more(Wait *wait, int peer) {
         wait->since = now();
     }
     if (now() - wait->since >= IDLE_AFTER_SECONDS) return waiter->idle(waiter, wait->since, peer);
+    waiter->poll(waiter);
     sched_yield();
     return true;
 }
@@ -63,6 +64,8 @@ Verdict agree(Host *host, const Opening *opening, int64_t payload_bytes, Waiter 
         }
         if (verdict == AGREED && memcmp(&theirs->digest, &digest, sizeof digest)) verdict = DISAGREED;
     }
+    /* A rank that arrives later must not finish this call with what this one left behind. */
+    if (verdict == GAVE_UP) atomic_store(&own->number, 0);
     if (wait.since) host->waited_seconds += now() - wait.since;
     return verdict;
 }

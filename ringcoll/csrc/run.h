@@ -11,6 +11,8 @@ typedef struct Waiter {
     int spins;
     /* Called when spinning is over, and before large work. */
     void (*let_others_run)(struct Waiter *);
+    /* Called over and over once spinning is over, until the wait is a long one. */
+    void (*poll)(struct Waiter *);
     /* Called over and over in a long wait, which began at `since`. False gives up. */
     bool (*idle)(struct Waiter *, double since, int peer);
     /* Called with errno, just before giving up. */

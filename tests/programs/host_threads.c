@@ -38,7 +38,7 @@ static void *rank_main(void *argument) {
     Host host = {memory, .rank = rank, .ranks = RANKS, peers, &array, .read_from_bytes = INT64_MAX};
     size_shares(&host, BYTES, 8 * SEGMENT, SEGMENT);
     host.scratch = aligned_alloc(LINE_BYTES, host.buffer_bytes);
-    Waiter waiter = {20, nothing, until_stuck};
+    Waiter waiter = {20, nothing, nothing, until_stuck};
 
     Source own[] = {{OWN_INPUT, .ends_sum = 1}}, all[] = {{right}, {left}, own[0]}, *left_and_own = all + 1;
     Source from_left[] = {{left, .ends_sum = 1}}, from_right[] = {{right, .ends_sum = 1}};

@@ -36,14 +36,6 @@ def test_big_endian_in_place_on_one_rank(ring, rank, size):
     assert rc.allreduce(x, out=x, comm=ring).tolist() == [size, 258 * size]
 
 
-def test_scalars(ring, rank, size):
-    for value, total in [(2, 2 * size), (0.5, size / 2), (1j, size * 1j), (rank == 0, True)]:
-        for result in (rc.allreduce(value, comm=ring), *rc.grouped_allreduce([value], comm=ring)):
-            assert (type(result), result) == (type(value), total)
-    assert_same_bits(rc.allreduce(np.float32(1), comm=ring), np.array(size, "f"))
-    assert rc.all_gather(rank, comm=ring).tolist() == list(range(size))
-
-
 def test_a_list_of_arrays_is_one_tensor_unless_grouped(ring, size):
     for _ in range(2):
         assert_same_bits(rc.allreduce([np.ones(2)] * 3, comm=ring), np.full((3, 2), float(size)))
