@@ -17,9 +17,8 @@ def test_without_a_launcher_the_world_has_one_rank():
 
 
 def test_a_job_ends_quietly():
-    job = mpiexec(
-        2, "-c", "import ringcoll as rc; ring = rc.Ring(); rc.barrier(ring); rc.barrier()"
-    )
+    code = "import ringcoll as rc; ring = rc.Ring(); rc.barrier(ring); rc.barrier()"
+    job = mpiexec(2, "-c", code)
     assert (job.returncode, job.stdout, job.stderr) == (0, "", "")
 
 
@@ -40,4 +39,6 @@ try:
 except rc.RingError as error:
     print(error)
 """
-    assert output_of(mpiexec(2, "-c", code)).count("on rank 1, the C extension is not") == 2
+    job = mpiexec(2, "-c", code)
+    assert output_of(job).count("on rank 1, the C extension is not") == 2
+    assert "use MPI, not shared memory: on rank 1, the C extension is not" in job.stderr

@@ -1,6 +1,5 @@
 """The one place that waits: spinning, yielding, sleeping, warnings and deadlines."""
 
-import os
 import time
 from typing import Protocol
 
@@ -44,7 +43,7 @@ class Observer(Protocol):
 class Waiter:
     def __init__(self, observer: Observer, settings: Settings, crowded: bool) -> None:
         self._observer = observer
-        self.settings, self.progress = settings, Progress()
+        self.settings, self.progress = settings, Progress(crowded)
         self.memory_spins = 0 if crowded else _MEMORY_SPINS
         self._spins = range(1 if crowded else _SPINS)
         self._alert_seconds = _ALERT_SECONDS_IF_CROWDED if crowded else _ALERT_SECONDS
@@ -67,8 +66,7 @@ class Waiter:
     def idle(self, since: float, peer: int | None) -> None:
         """Yield or sleep, in a wait that has made no progress since that monotonic time."""
         if time.monotonic() - since < self._alert_seconds:
-            self.progress.poll()
-            os.sched_yield()
+            self.progress.pause(0)
             return
         now = awake_seconds()
         if since != self._since:
@@ -92,7 +90,7 @@ class Waiter:
                 raise RingTimeoutError(self._report(absent, "timed out after", timeout), absent)
             self._warned_in_call = number
             log.warning("%s", self._report(absent, "is still waiting after", warn_after))
-        time.sleep(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
+        self.progress.pause(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
 
     def _report(self, absent: list[int], verb: str, seconds: float) -> str:
         _, label, transferring = self._observer.activity()

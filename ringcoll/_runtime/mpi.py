@@ -30,6 +30,7 @@ NO_LIBRARY = (
 
 
 on_start: list[Callable[[], None]] = []
+_imported_by_ringcoll = False
 
 
 class Tag:
@@ -80,6 +81,8 @@ def _import_mpi() -> Any:
 
 def _start_mpi() -> Any:
     """As importing mpi4py.MPI would, but first look at the launcher: the wrong one can be fatal."""
+    global _imported_by_ringcoll
+    _imported_by_ringcoll = True
     options = mpi4py.rc
     initialize, finalize = options.initialize, options.finalize
     # mpi4py's variables override its options, so then it is left to do everything.
@@ -152,6 +155,11 @@ def running_mpi() -> Any | None:
     mpi: Any = sys.modules.get("mpi4py.MPI")
     running = hasattr(mpi, "Is_finalized") and mpi.Is_initialized() and not mpi.Is_finalized()
     return mpi if running else None
+
+
+def program_uses_mpi() -> bool:
+    """Whether it imported mpi4py.MPI before ringcoll had to."""
+    return not _imported_by_ringcoll
 
 
 def allows_threads() -> bool:

@@ -1,10 +1,15 @@
 """Keeps the program's own messages moving while a rank waits: MPI moves them only when called."""
 
 import ctypes
+import os
+import time
 from functools import partial
 from typing import NamedTuple
 
-from ringcoll._runtime.mpi import load_mpi
+from ringcoll._runtime.mpi import load_mpi, program_uses_mpi
+
+# Of a pause, spent polling afterwards: one poll moves only one step of a message.
+_POLLING_SHARE = 0.01
 
 
 class Probe(NamedTuple):
@@ -17,10 +22,24 @@ class Probe(NamedTuple):
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, crowded: bool) -> None:
+        # MPI cannot wake a sleeper, and its own collectives never sleep. But among crowded ranks,
+        # one that polls may hold the core of the rank that it waits for.
+        self._may_sleep = crowded or not program_uses_mpi()
         mpi = load_mpi()
         world = mpi.COMM_WORLD
         source, tag = world.Get_rank(), world.Get_attr(mpi.TAG_UB)
         function = ctypes.cast(ctypes.CDLL(mpi.__file__).MPI_Iprobe, ctypes.c_void_p).value
         self.probe = Probe(function or 0, world.handle, source, tag)
-        self.poll = partial(world.Iprobe, source, tag)
+        self._poll = partial(world.Iprobe, source, tag)
+
+    def pause(self, seconds: float) -> None:
+        """Let others run, for at most this long."""
+        if seconds and self._may_sleep:
+            time.sleep(seconds)
+        else:
+            os.sched_yield()
+        end = time.monotonic() + seconds * _POLLING_SHARE
+        self._poll()
+        while time.monotonic() < end:
+            self._poll()

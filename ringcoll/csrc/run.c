@@ -7,6 +7,9 @@
 /* After this long, Python takes over the waiting: it keeps the deadlines and runs signal handlers. */
 #define IDLE_AFTER_SECONDS 0.0005
 
+/* A small call among punctual ranks is over before the first poll, which is a few microseconds in. */
+enum { FIRST_POLL = 128, SPINS_PER_POLL = 16 };
+
 /* A reference makes its sender wait for the reader at the end, which a smaller copy does not repay. */
 enum { SHARED_ARRAYS_FROM_BYTES = 16 << 10 };
 
@@ -24,7 +27,10 @@ typedef struct {
 static inline bool wait_more(Wait *wait, int peer) {
     Waiter *waiter = wait->waiter;
     if (wait->spun < waiter->spins) {
-        wait->spun++;
+        if (++wait->spun >= FIRST_POLL && wait->spun % SPINS_PER_POLL == 0) {
+            waiter->let_others_run(waiter);
+            waiter->poll(waiter);
+        }
 #if defined(__x86_64__)
         __builtin_ia32_pause();
 #elif defined(__aarch64__)

@@ -9,9 +9,9 @@
 
 typedef struct Waiter {
     int spins;
-    /* Called when spinning is over, and before large work. */
+    /* Called before polling, and before large work. */
     void (*let_others_run)(struct Waiter *);
-    /* Called over and over once spinning is over, until the wait is a long one. */
+    /* Lets the program's own messages move, until the wait is a long one. */
     void (*poll)(struct Waiter *);
     /* Called over and over in a long wait, which began at `since`. False gives up. */
     bool (*idle)(struct Waiter *, double since, int peer);

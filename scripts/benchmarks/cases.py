@@ -1,10 +1,11 @@
-"""Cases that `ringcoll bench` does not sweep: axes, half precision, groups, Adasum, memory.
+"""Cases that `ringcoll bench` does not sweep: axes, half precision, groups, Adasum, memory, halos.
 
 python scripts/benchmarks/fair.py scripts/benchmarks/cases.py [CASE ...]
 """
 
 import resource
 import sys
+import time
 from functools import partial
 
 import ml_dtypes
@@ -123,6 +124,29 @@ def adasum(size):
     compare(size_text(size), rivals, [x], [(summed, world.size), (adapted, 1)])
 
 
+def halo(late_seconds):
+    """A step whose halo message is sent while its receiver is already in the allreduce."""
+    message, one, total = filled(16 << 10), np.ones(1), np.zeros(1)
+
+    def step(allreduce):
+        request = MPI.REQUEST_NULL if world.rank else world.Irecv(message, 1)
+        if world.rank == 1:
+            end = time.perf_counter() + late_seconds
+            while time.perf_counter() < end:
+                pass
+            world.Send(message, 0)
+        allreduce()
+        request.Wait()
+
+    ours = np.zeros(1)
+    rivals = {
+        "MPI": partial(step, lambda: world.Allreduce(one, total)),
+        "ringcoll": partial(step, lambda: rc.allreduce(one, out=ours)),
+    }
+    checks = [(total, world.size), (ours, world.size)]
+    compare(f"halo of 64 KiB, {late_seconds * 1e6:g} us late", rivals, [one], checks)
+
+
 # Memory goes first: a process's peak never comes down.
 CASES = {
     memory: [()],
@@ -131,6 +155,7 @@ CASES = {
     halves: [(1024,), (MIB,), (64 * MIB,)],
     group: [("ResNet-50",), ("1,000 of 1 KiB",)],
     adasum: [(64 * MIB,)],
+    halo: [(0,), (1e-4,), (0.03,)],
 }
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""Injects seeded faults into real jobs, and checks how each job ends.
+"""Injects seeded faults into real jobs, and checks how each job ends, or how it goes on.
 
-python scripts/tools/soak_faults.py --faults 300
+python scripts/tools/soak_faults.py --faults 300 --caught 2000
 """
 
 import argparse
+import itertools
 import os
 import random
 import re
@@ -19,6 +20,8 @@ from pathlib import Path
 from pretend_hosts import pretend_hosts, unavailable
 
 WORKER = Path(__file__).with_name("soak_worker.py")
+PAIRING = Path(__file__).with_name("soak_pairing.py")
+CAUGHT_PER_JOB = 100
 ERRORS = {
     "mismatch": "MismatchError",
     "exception": "PeerError",
@@ -79,7 +82,19 @@ def inject(seed):
         must_blame = ERRORS[fault] and (rank != culprit or fault == "mismatch")
         if must_blame and f"BLAME {rank} {ERRORS[fault]} [{culprit}]" not in output:
             problems.append(f"rank {rank} did not blame rank {culprit}")
-    return fault, problems and f"seed {seed}, {fault}: {', '.join(problems)}\n{output}"
+    return Counter([fault]), problems and f"seed {seed}, {fault}: {', '.join(problems)}\n{output}"
+
+
+def catch_and_go_on(seed, faults):
+    """A job that outlives its faults. Returns how many there were of each kind, and any failure."""
+    link, algorithm = LINKS[seed % len(LINKS)], random.Random(seed).choice(ALGORITHMS)
+    command = [sys.executable, "-m", "ringcoll", "run", "-n", 2 + seed // len(LINKS) % 3]
+    command += ["-x", link, "-x", algorithm, PAIRING, seed, faults]
+    status, output, problems = run_job(list(map(str, command)), 30)
+    problems += [f"status {status}"] * bool(status)
+    counts = re.findall(r"(\w+)=(\d+)", output.partition("CAUGHT")[2].partition("\n")[0])
+    failure = problems and f"seed {seed}, caught faults: {', '.join(problems)}\n{output}"
+    return Counter({f"caught {fault}": int(count) for fault, count in counts}), failure
 
 
 def cut_a_link():
@@ -88,12 +103,13 @@ def cut_a_link():
         status, output, problems = run_job(command, 2, lambda: (time.sleep(0.5), hosts.cut(2)))
     if status == 0 or len(re.findall(r"BLAME [01] RingTimeoutError \[2\]", output)) != 2:
         problems.append("ranks 0 and 1 did not fail naming rank 2")
-    return "cut link", problems and f"cut link: {', '.join(problems)}\n{output}"
+    return Counter(["cut link"]), problems and f"cut link: {', '.join(problems)}\n{output}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--faults", type=int, default=300)
+    parser.add_argument("--faults", type=int, default=300, help="each in a job of its own")
+    parser.add_argument("--caught", type=int, default=2000, help="that the program outlives")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2, help="how many run at once")
     options = parser.parse_args()
@@ -101,13 +117,18 @@ def main():
         results = list(
             pool.map(inject, range(options.first_seed, options.first_seed + options.faults))
         )
+        starts = range(0, options.caught, CAUGHT_PER_JOB)
+        shares = [min(CAUGHT_PER_JOB, options.caught - start) for start in starts]
+        results += pool.map(catch_and_go_on, itertools.count(options.first_seed), shares)
     if reason := unavailable():
         print(f"not cutting a link: {reason}")
     else:
         results.append(cut_a_link())
     failures = [failure for _, failure in results if failure]
     print(*failures, sep="\n")
-    print(f"{len(failures)} bad endings in {dict(Counter(fault for fault, _ in results))}")
+    print(
+        f"{len(failures)} bad endings in {dict(sum((counts for counts, _ in results), Counter()))}"
+    )
     return bool(failures)
 
 

@@ -219,10 +219,9 @@ except rc.RingError as error:
 
 @pytest.mark.slow
 def test_a_short_soak():
-    output = output_of(
-        run([sys.executable, ROOT / "scripts/tools/soak_faults.py", "--faults", "10"], 300)
-    )
-    assert "0 bad endings" in output
+    soak = [sys.executable, ROOT / "scripts/tools/soak_faults.py", "--faults=10", "--caught=600"]
+    output = output_of(run(soak, 400))
+    assert "0 bad endings" in output and "caught interrupt" in output
     output = output_of(
         mpiexec(3, ROOT / "scripts/tools/soak_calls.py", "--calls=30000", "--shapes=1000")
     )

@@ -1,6 +1,7 @@
 """What may be passed, and what comes back."""
 
 import collections
+import functools
 
 import numpy as np
 import pytest
@@ -116,3 +117,51 @@ def test_small_groups_of_every_element_size_in_any_order(ring, rank, size, count
         results = rc.grouped_allreduce([each[rank] for each in tensors], comm=ring)
         for result, inputs in zip(results, tensors):
             assert_same_bits(result, reference.allreduce(inputs))
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+@pytest.mark.parametrize("align", [False, True])
+def test_a_view_of_some_columns_leaves_the_others_alone(ring, rank, size, rows, align):
+    dtype = np.dtype([("id", "i2"), ("mass", "f2"), ("step", "i8"), ("age", "i8")], align=align)
+    calls = {
+        "broadcast": lambda view: rc.broadcast(view, out=view, comm=ring),
+        "from nothing": lambda view: rc.broadcast(None if rank else view, out=view, comm=ring),
+        "group": lambda view: rc.grouped_broadcast([view], out=[view], comm=ring),
+        "minloc": lambda view: rc.allreduce(view, op="minloc", out=view, comm=ring),
+    }
+    for call in [*calls.values()] * 2:
+        table = np.full(rows, rank + 1).astype(dtype)
+        call(table[["id", "step"]])
+        assert set(table.tolist()) == {(1, rank + 1, 1, rank + 1)}
+
+
+def test_gaps_in_a_nested_record_are_left_alone(rank):
+    inner = np.dtype({"names": ["a"], "formats": ["u1"], "itemsize": 2})
+    memory = np.full(8, rank + 1, np.uint8)
+    view = memory.view([("pairs", inner, 2)])
+    rc.broadcast(view, out=view)
+    assert memory.tolist() == [1, rank + 1] * 4
+
+
+@pytest.mark.parametrize("wrap", [lambda x: {"a": x}, lambda x: [x], lambda x: (x, 1)])
+def test_nesting_has_a_limit(size, wrap):
+    def nested(depth, x):
+        return functools.reduce(lambda inner, _: wrap(inner), range(depth), x)
+
+    loop = []
+    loop.append(loop)
+    for call in (rc.grouped_allreduce, lambda xs: rc.submit(rc.grouped_allreduce, xs).result()):
+        assert str(call(nested(64, np.ones(1)))) == str(nested(64, np.full(1, 1.0 * size))).replace(
+            ", 1)", f", {size})"
+        )
+        for xs in (nested(65, np.ones(1)), nested(600, np.ones(1)), nested(5000, 1), loop):
+            with pytest.raises(ValueError, match="at most 64 deep"):
+                call(xs)
+    with pytest.raises(ValueError, match="at most 64 deep"):
+        rc.allreduce(loop)
+    assert rc.allreduce(1) == size
+
+
+def test_a_mapping_is_no_array():
+    with pytest.raises(TypeError, match="grouped"):
+        rc.allreduce(collections.UserDict({0: 1.5, 1: 2.5}))

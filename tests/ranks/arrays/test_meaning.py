@@ -1,5 +1,7 @@
 """Labels, units and masks are compared or refused, never dropped without a word."""
 
+from collections import UserList, deque
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,8 @@ DIFFERENT = {
     "wrapped-units": (*(xr.DataArray(Quantity(PAIR, unit)) for unit in ("km", "m")), "kilometer"),
     "subclass": (measured("km"), measured("m"), "km"),
     "bare": (measured("km"), PAIR, "no unit"),
+    "in-a-deque": (*(deque([pd.Series(PAIR, list(index))]) for index in ("ba", "ab")), "'b', 'a'"),
+    "in-a-sequence": (*(UserList([deque([measured(unit)])]) for unit in ("km", "m")), "km"),
     "in-a-list": ([measured("km")], [measured("m")], "km"),
 }
 
@@ -93,6 +97,15 @@ def test_a_mask_is_refused_wherever_it_is():
             return masked
 
     masked = np.ma.masked_equal(PAIR, 1)
-    for x in (masked, [masked, masked], [[1.0, np.ma.masked]], Variable()):
+
+    class Rows:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return [masked, masked][index]
+
+    inside = deque([masked]), [UserList([masked])], Rows(), [Variable()]
+    for x in (masked, [masked, masked], [[1.0, np.ma.masked]], Variable(), *inside):
         with pytest.raises(TypeError, match="lose its mask"):
             rc.allreduce(x)

@@ -1,3 +1,5 @@
+import importlib
+
 import numpy as np
 import pytest
 import reference
@@ -142,3 +144,30 @@ def test_a_rank_that_passes_none_gets_the_roots_kind_of_value(rank, size, functi
         assert type(result) is (type(x) if rank < 2 else np.ndarray) and result[0] == 1
     for x in [1.5, np.array(1.5)] * 2:
         assert type(rc.broadcast(None if rank else x)) is type(x)
+
+
+def make_fx(function, x):
+    return importlib.import_module("torch.fx.experimental.proxy_tensor").make_fx(function)(x)
+
+
+TRACERS = {
+    "jit.trace": lambda function, x: torch.jit.trace(function, x, check_trace=False),
+    "func.grad": lambda function, x: torch.func.grad(function)(x),
+    "func.vmap": lambda function, x: torch.func.vmap(function)(x[None]),
+    "func.functionalize": lambda function, x: torch.func.functionalize(function)(x),
+    "fx": make_fx,
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize("background", [False, True])
+def test_a_tracer_is_refused_and_the_ring_goes_on(rank, size, tracer, background):
+    def total(x):
+        return (rc.submit(rc.allreduce, x).result() if background else rc.allreduce(x)).sum()
+
+    x = torch.ones(4)
+    assert total(x) == 4 * size  # so that the traced call would be a repeat
+    with pytest.raises(rc.PeerError if rank else TypeError, match="cannot follow a ringcoll call"):
+        total(x) if rank else TRACERS[tracer](total, x)
+    assert total(10 * x) == 40 * size

@@ -1,5 +1,6 @@
 """Late ranks, broken rings and threads, within one job."""
 
+import os
 import re
 import signal
 import threading
@@ -113,7 +114,9 @@ def test_a_break_in_a_later_call_lets_the_earlier_one_finish(rank):
     signal.signal(signal.SIGALRM, previous)
 
 
-def test_waiting_ranks_leave_their_cores_idle(rank):
+def test_crowded_ranks_leave_their_cores_idle_while_they_wait(rank):
+    if os.cpu_count() >= 4:
+        pytest.skip("needs more ranks than cores")
     ring, readings = rc.Ring(), []
     for delay in (1, 2):
         threading.Timer(delay, lambda: readings.append(time.process_time())).start()

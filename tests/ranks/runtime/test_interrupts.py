@@ -2,6 +2,7 @@
 
 import random
 import signal
+import threading
 import time
 
 import numpy as np
@@ -84,3 +85,40 @@ def test_the_other_ranks_are_told(rank, size, needs, call, link):
             rc.allreduce(np.ones(3), comm=ring, name="after the interrupt")
         assert not isinstance(caught.value, rc.RingTimeoutError), caught.value
         ring.close()
+
+
+@pytest.mark.parametrize("kind", ["numpy", "torch", "torch-gather"])
+def test_a_handlers_exception_always_reaches_the_program(needs, kind):
+    needs(1, 1)
+    x = np.ones(4) if kind == "numpy" else pytest.importorskip("torch").ones(4)
+    call, draw = rc.all_gather if "gather" in kind else rc.allreduce, random.Random(2)
+
+    def fire(*_):
+        fired.append(True)
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, fire)
+    for _ in range(100):
+        ring, fired = rc.Ring(), []
+        call(x, comm=ring)
+        with pytest.raises(TimeoutError):
+            signal.setitimer(signal.ITIMER_REAL, draw.uniform(1e-4, 3e-4))
+            while not fired:
+                call(x, comm=ring)
+        ring.close()
+
+
+def test_an_interrupt_leaves_no_lock_held(needs):
+    """Python 3.14 can interrupt a `with` statement between taking the lock and the block."""
+    needs(1, 1)
+    draw, future = random.Random(3), rc.submit(rc.allreduce, 1)
+    future.result()
+    for _ in range(300):
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, draw.uniform(1e-4, 2e-4))
+            while True:
+                future.add_done_callback(id)
+        other = threading.Thread(target=future.add_done_callback, args=(id,), daemon=True)
+        other.start()
+        other.join(10)
+        assert not other.is_alive()

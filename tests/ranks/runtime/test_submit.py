@@ -1,13 +1,17 @@
 import asyncio
 import gc
+import itertools
+import re
+import sys
 import threading
 import time
 from concurrent.futures import Future, as_completed, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import numpy as np
 import pytest
+from mpi4py import MPI
 
 import ringcoll as rc
 
@@ -157,7 +161,8 @@ def test_the_standard_library_can_wait_for_the_futures(size):
     assert sorted(each.result() for each in as_completed(futures, 20)) == [
         n * size for n in range(5)
     ]
-    assert len(wait([rc.submit(rc.barrier), rc.submit(rc.allreduce, "text")], 20).done) == 2
+    done = wait([rc.submit(rc.barrier), rc.submit(rc.allreduce, "text")], 20).done
+    assert {type(each.exception()) for each in done} == {type(None), TypeError}
     assert asyncio.run(awaited()) == size
 
 
@@ -200,3 +205,40 @@ def test_an_exception_in_a_with_block_does_not_wait_for_pending_calls(rank, need
     if not rank:
         rc.barrier()
         assert "closed" in str(future.exception(10))
+
+
+def test_a_submit_that_races_close_ends():
+    """The ring is closed at each moment of `submit` in turn."""
+
+    def close_at_the_moment(*_):
+        if next(moments) == moment:
+            closer.start()
+            closer.join()
+            time.sleep(0.01)  # for the ring's thread to end
+
+    for moment in itertools.count():
+        ring, moments, future = rc.Ring(MPI.COMM_SELF), itertools.count(), None
+        closer = threading.Thread(target=ring.close)
+        rc.submit(rc.barrier, ring).result(10)
+        sys.setprofile(close_at_the_moment)
+        with suppress(rc.RingError):
+            future = rc.submit(rc.barrier, ring)
+        sys.setprofile(None)
+        assert not future or future.exception(5) is None or "closed" in str(future.exception())
+        if next(moments) <= moment:
+            break
+
+
+def test_an_error_that_nobody_reads_is_logged(caplog):
+    read, unread = (rc.submit(rc.allreduce, x) for x in ("read", None))
+    wait([read, unread], 20)
+    assert isinstance(read.exception(), TypeError) and not caplog.records
+    gc.disable()
+    try:
+        del read, unread
+        rc.barrier()
+        time.sleep(0.1)
+    finally:
+        gc.enable()
+    (record,) = caplog.records
+    assert re.search(r"test_submit.py:\d+ failed.*TypeError: None is not an array", record.message)

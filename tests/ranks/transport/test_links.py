@@ -1,6 +1,7 @@
 import os
 import re
 import resource
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from reference import assert_same_bits, random_array
 import ringcoll as rc
 
 pytestmark = [
-    pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux"),
+    pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"),
     pytest.mark.usefixtures("extension"),
 ]
 
@@ -18,6 +19,10 @@ pytestmark = [
 def shared_bytes():
     spans = re.findall(r"(\w+)-(\w+) .*memfd:ringcoll", Path("/proc/self/maps").read_text())
     return sum(int(end, 16) - int(start, 16) for start, end in spans)
+
+
+def test_the_default_is_shared_memory():
+    assert rc.stats().link == ("shm+mpi" if "MPIR_CVAR_NUM_CLIQUES" in os.environ else "shm")
 
 
 def test_the_links_give_the_same_bits(rank):
@@ -39,12 +44,13 @@ def test_shared_memory_is_small_nameless_and_given_back(size):
     assert shared_bytes() == before
 
 
-def test_without_enough_shared_memory(rank, size):
+def test_without_enough_shared_memory(rank, size, caplog):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]) if rank == 0 else limits)
     try:
         with rc.Ring(link="auto") as ring:
             assert ring.stats.link == "mpi"
+            assert caplog.text.count("use MPI, not shared memory") == (rank == 0 and size > 1)
             assert (rc.allreduce(np.ones(500_000), comm=ring) == size).all()
         with pytest.raises(rc.RingError, match="on rank 0, shared memory could not be allocated"):
             rc.Ring(link="shm")
