@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 RUN := "$(BIN)/ringcoll" run -n
 
-.PHONY: demo demo-horovod test test-slow lint bench compare sanitize clean
+.PHONY: demo demo-horovod test test-slow lint bench compare sanitize wheel clean
 
 demo: $(VENV)/.installed
 	$(RUN) 2 scripts/examples/worked_examples.py
@@ -49,6 +49,13 @@ compare: $(VENV)/.testable
 
 sanitize: $(VENV)/.testable
 	scripts/tools/sanitize.sh
+
+wheel:
+	$(PYTHON) -m venv --clear build/tools
+	build/tools/bin/python -m pip install --quiet auditwheel build patchelf
+	rm -rf build/unrepaired
+	build/tools/bin/python -m build --outdir build/unrepaired
+	PATH="$(abspath build/tools/bin):$$PATH" auditwheel repair --wheel-dir dist build/unrepaired/*.whl
 
 clean:
 	rm -rf .venv-* build dist *.egg-info ringcoll/*.so

@@ -5,7 +5,7 @@ import re
 import pytest
 from launching import RINGCOLL, ROOT, output_of, run
 
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
 EXAMPLES = {
     f"{name}-{number}": code
     for name, path in PAGES.items()

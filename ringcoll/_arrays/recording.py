@@ -5,17 +5,21 @@ from typing import Any
 
 
 def refuse_recording(value: object) -> None:
-    modules: dict[str, Any] = sys.modules
-    if (torch := modules.get("torch")) and isinstance(value, torch.Tensor):
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         if tracer := _torch_tracer(torch):
             raise TypeError(f"{tracer} cannot follow a ringcoll call: make the call outside it")
-    elif tapes := modules.get("tensorflow.python.eager.record"):
-        is_tensorflows = hasattr(type(value), "__tf_tensor__")
-        if is_tensorflows and tapes.could_possibly_record():
-            raise TypeError(
-                "a TensorFlow tensor would lose its gradient: make the call outside the "
-                "GradientTape, or pass tensor.numpy()"
-            )
+    elif _is_under_a_tape(value):
+        raise TypeError(
+            "a TensorFlow tensor would lose its gradient: make the call outside the "
+            "GradientTape, or pass tensor.numpy()"
+        )
+
+
+def _is_under_a_tape(value: object) -> bool:
+    tapes = sys.modules.get("tensorflow.python.eager.record")
+    return bool(
+        tapes and tapes.could_possibly_record() and sys.modules["tensorflow"].is_tensor(value)
+    )
 
 
 def _torch_tracer(torch: Any) -> str | None:

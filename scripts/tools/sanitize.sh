@@ -16,7 +16,7 @@ cd "$scratch"
 includes=$(python -c 'import numpy, sysconfig; print(numpy.get_include(), sysconfig.get_path("include"), sep=":")')
 CPATH=$includes gcc -std=gnu11 -O1 -g -shared -fPIC -ffp-contract=off -fvisibility=hidden \
     -DPy_LIMITED_API=0x030B0000 -fsanitize=address,undefined -fno-sanitize-recover=all \
-    -o ringcoll/_native.abi3.so ringcoll/csrc/*.c
+    -o ringcoll/_native.abi3.so ringcoll/csrc/*.c -lm
 
 # The sanitizer must be loaded first, and needs libstdc++ to follow torch's exceptions. It
 # crashes on the way that UCX's CMA transport calls process_vm_readv.
