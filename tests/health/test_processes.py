@@ -34,7 +34,7 @@ for ending, status in [
         break
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == status, ending
 else:
-    print(f"total {rc.allreduce(1)}", flush=True)
+    print("total " + str(rc.allreduce(1)), flush=True)
 """
 
 
