@@ -12,9 +12,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from ringcoll._arrays.elements import Array
-from ringcoll._arrays.staging import on_these_streams
-from ringcoll._arrays.torch_tensors import in_this_grad_mode
-from ringcoll._calls import snapshot
 from ringcoll._calls.functions import (
     ALL_GATHER,
     ALL_TO_ALL,
@@ -32,11 +29,11 @@ from ringcoll._calls.functions import (
     SCATTER,
 )
 from ringcoll._communicator import Stats
-from ringcoll._errors import RingError
 from ringcoll._ops import Op, Sum
 from ringcoll._ring import Ring, communicator_for, mpi_comm_of
 from ringcoll._ring import world as _world
 from ringcoll._runtime.launcher import parent_place
+from ringcoll._submit import submit_to
 
 if TYPE_CHECKING:
     import numpy as np
@@ -270,22 +267,10 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
     if isinstance(collective, partial):
         return submit(collective.func, *collective.args, *args, **collective.keywords | kwargs)
     comm = args[0] if collective is barrier and args else kwargs.get("comm")
-    doing, task = getattr(collective, "__name__", "submit"), None
+    doing = getattr(collective, "__name__", "submit")
     is_ours = getattr(collective, "__module__", None) == __name__
     ring = communicator_for(comm, doing, kwargs.get("name"))
-    try:
-        if is_ours:
-            task = snapshot.of_call(collective, args, kwargs)
-        else:
-            task = partial(collective, *args, **kwargs)
-        return ring.submit_call(on_these_streams(in_this_grad_mode(task)), doing, is_ours)
-    except BaseException as error:
-        # The other ranks must not pair their call with this rank's next one.
-        if task is None and is_ours:
-            ring.submit_refusal(error, doing)
-        elif not isinstance(error, RingError):
-            ring.abandon(error)
-        raise
+    return submit_to(ring, collective, args, kwargs, doing, is_ours)
 
 
 def rank(comm: Comm = None) -> int:

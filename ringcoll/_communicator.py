@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from threading import get_ident
@@ -29,7 +28,6 @@ from ringcoll._errors import RingError
 from ringcoll._extension import native
 from ringcoll._health import departures
 from ringcoll._runtime import callbacks
-from ringcoll._runtime.callbacks import Origin
 from ringcoll._runtime.launcher import HELPER
 from ringcoll._runtime.mpi import allows_threads
 from ringcoll._runtime.queue import CallQueue
@@ -80,7 +78,7 @@ class Communicator:
         self._kernels = native.instruction_set() if use_native else "numpy"
         planner = Planner(Chooser(connection.position, connection.limits), use_native)
         self._executor = Executor(transport, planner, self._differentiate)
-        self._queue = CallQueue(lambda: self._dispatcher.calls)
+        self._queue = CallQueue(self.calls)
         self._allows_threads = allows_threads()
         # A traced call is timed from its own turn, and a callback's is told from others by name.
         reasons_to_queue = self._queue.entries, recorder.sinks, callbacks.origins
@@ -98,10 +96,12 @@ class Communicator:
         self._monitor.check_usable()
         return self._monitor.comm
 
+    def calls(self) -> int:
+        return self._dispatcher.calls
+
     def stats(self) -> Stats:
         messages, sent, waited = self._transport.traffic()
-        calls = self._dispatcher.calls
-        return Stats(calls, messages, sent, self.connection.link, self._kernels, waited)
+        return Stats(self.calls(), messages, sent, self.connection.link, self._kernels, waited)
 
     def set_timeout(self, seconds: float) -> None:
         """For this rank alone."""
@@ -116,24 +116,21 @@ class Communicator:
             raise RingError("background calls need MPI at thread level MULTIPLE, mpi4py's default")
         return self._queue.submit(task, waiter_may_run)
 
-    def submit_call(self, task: Callable[[], Any], doing: str, is_one_call: bool) -> Future[Any]:
-        """As `submit`, for a task whose calls the other ranks are counting on."""
-        origin = callbacks.current_origin()
-        return self.submit(partial(self._run_call, task, doing, is_one_call, origin), is_one_call)
-
-    def submit_refusal(self, error: BaseException, doing: str) -> None:
-        """As `refuse`, in the background."""
-        with suppress(RingError):
-            self.submit(partial(self._try_to_refuse, Refusal.because(error, doing)))
-
     def drain(self) -> None:
         self._queue.drain()
 
     def refuse(self, error: Exception, doing: str) -> Exception:
         """Take part in a call only to report `error`, which is returned for raising."""
-        with suppress(Refused):
-            self.call(Function(doing, None), Refusal.because(error, doing), None, None)
+        self.send_refusal(Refusal.because(error, doing), doing)
         return error
+
+    def send_refusal(self, refusal: Refusal, doing: str) -> bool:
+        """Returns whether every other rank has sent one too."""
+        try:
+            self.call(Function(doing, None), refusal, None, None)
+        except Refused as outcome:
+            return outcome.by_all
+        raise AssertionError("a refusal never succeeds")
 
     def abandon(self, error: BaseException) -> None:
         """`error` has cut a call short on this rank alone. The calls before it still finish."""
@@ -187,31 +184,6 @@ class Communicator:
         return [
             pickle.loads(each.data) for each in np.split(pickles, np.cumsum(sizes[:-1], dtype=int))
         ]
-
-    def _run_call(
-        self, task: Callable[[], Any], doing: str, is_one_call: bool, origin: Origin | None
-    ) -> Any:
-        before = self._dispatcher.calls
-        try:
-            return callbacks.run_from(origin, task)
-        except BaseException as error:
-            if not is_one_call:
-                # There is no telling how many calls it has left out, unless every rank's failed.
-                if not self._try_to_refuse(Refusal.because(error, doing)):
-                    self._break(error)
-            elif self._dispatcher.calls == before:
-                self._try_to_refuse(Refusal.because(error, doing))
-            raise
-
-    def _try_to_refuse(self, refusal: Refusal) -> bool:
-        """Whether every other rank has refused too."""
-        try:
-            self.call(Function("submit", None), refusal, None, None)
-        except Refused as outcome:
-            return outcome.by_all
-        except RingError:  # the ring is broken or closed, as its next call will say
-            pass
-        return False
 
     def _in_order(self, function: Function, x: Any, out: Any, name: Any, options: Any) -> Outcome:
         """The way in while there is a reason to queue."""

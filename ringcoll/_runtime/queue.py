@@ -19,6 +19,7 @@ from threading import get_ident
 from typing import Any
 
 from ringcoll._caller import call_site, deferred_site
+from ringcoll._errors import RingError
 from ringcoll._runtime.callbacks import Origin
 from ringcoll._runtime.future import CallFuture
 from ringcoll._runtime.lock import Lock
@@ -154,7 +155,7 @@ class CallQueue:
         except BaseException as error:
             # The waiter may have been interrupted. Dropping the call on this rank alone would
             # pair the next one wrongly, so it is left for the background thread.
-            if in_waiter and self._progress() == before:
+            if in_waiter and self._progress() == before and not isinstance(error, RingError):
                 raise
             entry._exception, entry.task = error, None
         finally:
@@ -162,7 +163,8 @@ class CallQueue:
             deferred_site.set(site)
 
     def _remove(self, entry: _Entry) -> None:
-        entry.origin = entry.origin or Origin(self.number, self._progress())
+        if entry.site and not entry.origin:
+            entry.origin = Origin(self.number, self._progress())
         entry.finish()
         with suppress(ValueError):
             self.entries.remove(entry)
