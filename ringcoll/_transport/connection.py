@@ -39,9 +39,9 @@ class Connection:
         except Unavailable as cause:
             if settings.link == "shm":
                 self._refuse(bootstrap, "link (RINGCOLL_LINK) is shm", cause)
+            self.why_no_shm = why = str(cause)
             if len(topology.hosts) < bootstrap.ranks and not bootstrap.rank:
-                log.warning("ringcoll: ranks on one host use MPI, not shared memory: %s", cause)
-            self.why_no_shm = str(cause)
+                log.warning("ringcoll: ranks on one host use MPI, not shared memory: %s", why)
         self.limits = limits_for(bootstrap.ranks, settings, bool(self.whole_memory))
         self.link = "shm" if self.whole_memory else "shm+mpi" if self.memory else "mpi"
         try:
