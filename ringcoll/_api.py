@@ -33,6 +33,7 @@ from ringcoll._ops import Op, Sum
 from ringcoll._ring import Ring, communicator_for, mpi_comm_of
 from ringcoll._ring import world as _world
 from ringcoll._runtime.launcher import parent_place
+from ringcoll._runtime.torch_compile import hide_from_torch_compile
 from ringcoll._submit import submit_to
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
     Comm = MPI.Intracomm | Ring | None
     OpLike = Op | str | np.ufunc | MPI.Op
     Sizes = Literal["balanced"] | Sequence[int] | None
+
+hide_from_torch_compile()
 
 
 def allreduce(

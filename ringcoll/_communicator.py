@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from threading import get_ident
@@ -24,7 +25,7 @@ from ringcoll._calls.functions import EMPTY
 from ringcoll._calls.options import Function, read_empty
 from ringcoll._calls.planning import Planner
 from ringcoll._calls.settings import agree_on_settings
-from ringcoll._errors import RingError
+from ringcoll._errors import RingError, mark_in_step
 from ringcoll._extension import native
 from ringcoll._health import departures
 from ringcoll._runtime import callbacks
@@ -78,7 +79,7 @@ class Communicator:
         self._kernels = native.instruction_set() if use_native else "numpy"
         planner = Planner(Chooser(connection.position, connection.limits), use_native)
         self._executor = Executor(transport, planner, self._differentiate)
-        self._queue = CallQueue(self.calls)
+        self._queue = CallQueue(self._id, self.calls)
         self._allows_threads = allows_threads()
         # A traced call is timed from its own turn, and a callback's is told from others by name.
         reasons_to_queue = self._queue.entries, recorder.sinks, callbacks.origins
@@ -124,13 +125,9 @@ class Communicator:
         self.send_refusal(Refusal.because(error, doing), doing)
         return error
 
-    def send_refusal(self, refusal: Refusal, doing: str) -> bool:
-        """Returns whether every other rank has sent one too."""
-        try:
+    def send_refusal(self, refusal: Refusal, doing: str) -> None:
+        with suppress(Refused):
             self.call(Function(doing, None), refusal, None, None)
-        except Refused as outcome:
-            return outcome.by_all
-        raise AssertionError("a refusal never succeeds")
 
     def abandon(self, error: BaseException) -> None:
         """`error` has cut a call short on this rank alone. The calls before it still finish."""
@@ -190,7 +187,7 @@ class Communicator:
         dispatcher = self._dispatcher
         if dispatcher.inside == get_ident() or self._queue.holds_this_thread():
             return None, RingError(_REENTERED), None
-        tagged = callbacks.tag_name(name, self._queue.number) if callbacks.origins else name
+        tagged = callbacks.tag_name(name, self._id.members) if callbacks.origins else name
         call = partial(dispatcher.enter, function, x, out, tagged, **options)
 
         def enter() -> Outcome:
@@ -206,7 +203,8 @@ class Communicator:
             except BaseException as error:
                 if dispatcher.calls == before:
                     raise
-                return None, error, None  # which the dispatcher has dealt with
+                mark_in_step(error)  # or else the dispatcher has broken the ring
+                return None, error, None
 
         outcome: Outcome = self._queue.run(enter)
         return outcome

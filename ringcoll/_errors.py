@@ -38,6 +38,15 @@ class RingTimeoutError(RingError):
     __module__ = "ringcoll"
 
 
+def mark_in_step(error: BaseException) -> None:
+    """Every rank has raised at this same point, so they can go on together."""
+    vars(error)["_in_step"] = True
+
+
+def is_in_step(error: BaseException) -> bool:
+    return "_in_step" in vars(error)
+
+
 def name_ranks(ranks: Iterable[int]) -> str:
     """'rank 3', or 'ranks 0, 1, 4-9'."""
     ordered = sorted(ranks)

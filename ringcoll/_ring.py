@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ringcoll._calls.options import Function
 from ringcoll._communicator import Communicator, Stats
-from ringcoll._errors import RingError, summarize
+from ringcoll._errors import RingError, is_in_step, summarize
 from ringcoll._runtime.lock import Lock
 from ringcoll._runtime.mpi import load_mpi
-from ringcoll._transport.bootstrap import failed_on_all
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -145,7 +144,7 @@ def communicator_for(comm: object, doing: str, name: object = None) -> Communica
     except BaseException as error:
         # The other ranks may yet finish this attempt, and pair their first call with the second.
         lacks_mpi = parent is None and isinstance(error, RingError)
-        if attachment and not (lacks_mpi or failed_on_all(error)):
+        if attachment and not (lacks_mpi or is_in_step(error)):
             attachment.give_up(error)
         raise
 

@@ -11,7 +11,7 @@ from ringcoll._arrays.torch_tensors import in_this_grad_mode
 from ringcoll._calls import snapshot
 from ringcoll._calls.agreement import Refusal
 from ringcoll._communicator import Communicator
-from ringcoll._errors import RingError
+from ringcoll._errors import RingError, is_in_step
 from ringcoll._runtime.callbacks import Origin, current_origin, run_from
 
 
@@ -24,6 +24,10 @@ def submit_to(
     is_one_call: bool,
 ) -> Future[Any]:
     """Unless it `is_one_call`, the function is the user's own, and may make any number."""
+    if not callable(function):
+        raise TypeError(
+            f"submit takes a function and then its arguments, not {type(function).__name__}"
+        )
     task = None
     try:
         if is_one_call:
@@ -36,7 +40,8 @@ def submit_to(
     except BaseException as error:
         if task is None and is_one_call:
             with suppress(RingError):
-                ring.submit(partial(_refuse, ring, Refusal.because(error, doing), doing))
+                refuse = partial(_refuse, ring, Refusal.because(error, doing), doing)
+                ring.submit(partial(run_from, current_origin(), refuse))
         elif not isinstance(error, RingError):  # an interrupt: the call may or may not be queued
             ring.abandon(error)
         raise
@@ -53,16 +58,13 @@ def _run(
     try:
         return run_from(origin, task)
     except BaseException as error:
-        if not is_one_call:
-            # There is no telling how many calls it has left out, unless every rank's has failed.
-            if not _refuse(ring, Refusal.because(error, doing), doing):
-                ring.abandon(error)
-        elif ring.calls() == before:
-            _refuse(ring, Refusal.because(error, doing), doing)
+        if is_one_call and ring.calls() == before:
+            run_from(origin, partial(_refuse, ring, Refusal.because(error, doing), doing))
+        elif not (is_one_call or is_in_step(error)):  # it may have left any number of calls out
+            ring.abandon(error)
         raise
 
 
-def _refuse(ring: Communicator, refusal: Refusal, doing: str) -> bool:
+def _refuse(ring: Communicator, refusal: Refusal, doing: str) -> None:
     with suppress(RingError):  # the ring is broken or closed, as its next call will say
-        return ring.send_refusal(refusal, doing)
-    return False
+        ring.send_refusal(refusal, doing)

@@ -1,6 +1,7 @@
 import pickle
 import sys
 
+import pytest
 from launching import mpiexec, output_of, run
 
 import ringcoll as rc
@@ -42,3 +43,17 @@ except rc.RingError as error:
     job = mpiexec(2, "-c", code)
     assert output_of(job).count("on rank 1, the C extension is not") == 2
     assert "use MPI, not shared memory: on rank 1, the C extension is not" in job.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("imports", ["ringcoll as rc, torch", "torch._dynamo, ringcoll as rc"])
+def test_a_call_under_torch_compile_runs_as_usual(imports):
+    pytest.importorskip("torch")
+    code = f"""
+import {imports}
+step = torch.compile(lambda x: rc.grouped_allreduce([2 * x])[0] + x, backend="eager")
+for value in (1.0, 2.0, 3.0):
+    (total := step(x := torch.full((1,), value, requires_grad=True))).backward()
+    assert (total.item(), x.grad.item()) == (5 * value, 5)
+"""
+    output_of(mpiexec(2, "-m", "mpi4py", "-c", code))

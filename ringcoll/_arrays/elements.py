@@ -1,6 +1,7 @@
 """The element types that can travel."""
 
 import pickle
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -60,7 +61,10 @@ def element_of(dtype: np.dtype[Any]) -> Element:
         return Element(dtype.name, np.dtype(dtype.name))
     storage = np.dtype((np.void, dtype) if dtype.names else dtype).newbyteorder("=")
     # The name of a record lists its padding, but not whether it was asked to be aligned.
-    return Element(str(storage.descr if storage.names else storage), storage)
+    with suppress(ValueError):  # fields that are out of order have no such list
+        if storage.names:
+            return Element(str(storage.descr), storage)
+    return Element(str(storage), storage)
 
 
 def has_gaps(dtype: np.dtype[Any]) -> bool:

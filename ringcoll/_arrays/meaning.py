@@ -44,7 +44,7 @@ def _is_stacked(value: Any) -> bool:
     if any(hasattr(value, f"__array{way}__") for way in ("", "_interface", "_struct")):
         return False
     is_flat = isinstance(value, str | bytes | bytearray | memoryview | range | array)
-    return not is_flat and hasattr(type(value), "__getitem__") and hasattr(type(value), "__len__")
+    return not is_flat and hasattr(value, "__getitem__") and hasattr(value, "__len__")
 
 
 def refuse_mask(value: object) -> None:

@@ -53,7 +53,31 @@ def read_input(value: Any) -> Operand:
         raise TypeError("None is not an array: only broadcast and scatter take it, off the root")
     meaning = meaning_of(value)
     refuse_mask(array := np.asanyarray(value))
+    if array.dtype.kind in "fcSU":
+        _refuse_changed(value, array.dtype)
     return Operand(value, np.asarray(array), element_of(array.dtype), ARRAY, meaning, False)
+
+
+def _refuse_changed(value: Any, dtype: np.dtype[Any]) -> None:
+    """NumPy rounds a list's large ints to fit them with its other numbers, and trims strings."""
+    if isinstance(value, list | tuple):
+        if not set(map(type, value)).isdisjoint((int, str, bytes, list, tuple)):
+            for member in value:
+                _refuse_changed(member, dtype)
+    elif _may_change(value) and np.array(value, dtype).item() != value:
+        raise ValueError(
+            f"an array of {dtype} would change the list's {value!r:.60}: pass each value by "
+            "itself in a group, or convert the list with numpy.array"
+        )
+
+
+def _may_change(value: object) -> bool:
+    return abs(value) > 2**53 if type(value) is int else ends_in_zero(value)
+
+
+def ends_in_zero(value: object) -> bool:
+    """NumPy's strings drop their trailing zeros."""
+    return isinstance(value, str | bytes) and len(value) > 0 and ord(value[-1:]) == 0
 
 
 def read_output(value: Any) -> Operand:

@@ -10,7 +10,14 @@ from ringcoll._arrays.elements import unpack_element
 from ringcoll._arrays.meaning import Meaning
 from ringcoll._arrays.operands import PYTHON_VALUE, Kind, Operand, read_input, read_output, stand_in
 from ringcoll._calls.options import Function, read_options, read_sizes
-from ringcoll._calls.python_values import Offer, Own, Substitute, is_python_value, read_python_value
+from ringcoll._calls.python_values import (
+    Offer,
+    Other,
+    Own,
+    Substitute,
+    is_python_value,
+    read_python_value,
+)
 from ringcoll._calls.shapes import ANY, RULES, Extent, Sizes, Spec
 from ringcoll._extension import hash_text
 from ringcoll._kernels.kernel import Kernel
@@ -100,9 +107,9 @@ class Call:
     def offers(self) -> tuple[Offer, ...]:
         """For `reconcile` on every rank."""
         if self.lacks_input:
-            return (self.outputs[0].element.storage if self.outputs else None,)
+            return (Other.of(self.outputs[0]) if self.outputs else None,)
         return tuple(
-            Own(x.value) if x.kind is PYTHON_VALUE and self.out is None else x.element.storage
+            Own(x.value) if x.kind is PYTHON_VALUE and self.out is None else Other.of(x)
             for x in self.inputs
         )
 

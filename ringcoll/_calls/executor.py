@@ -1,7 +1,7 @@
 """The steps that all ranks go through together in one call."""
 
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,15 @@ from ringcoll._algorithms.choose import Collective
 from ringcoll._arrays.elements import Array, element_of
 from ringcoll._arrays.torch_tensors import RequiresGrad
 from ringcoll._calls.adasum import Adasum
-from ringcoll._calls.agreement import Claim, Refusal, judge, note_of, python_values_of, read_notes
+from ringcoll._calls.agreement import (
+    Claim,
+    Refusal,
+    blame_minority,
+    judge,
+    note_of,
+    python_values_of,
+    read_notes,
+)
 from ringcoll._calls.buffers import Buffers, Recipe
 from ringcoll._calls.call import Call
 from ringcoll._calls.options import Function
@@ -23,6 +31,7 @@ from ringcoll._kernels.kernel import kernel_for
 from ringcoll._kernels.numpy_work import NumpyLayout
 from ringcoll._kernels.work import Work
 from ringcoll._ops import identity_of
+from ringcoll._runtime.callbacks import TaggedName
 from ringcoll._transport.limits import NOTE_BYTES
 from ringcoll._transport.transport import Transport
 
@@ -42,9 +51,6 @@ _NO_GRADIENT = (
 
 class Refused(Exception):
     """How a call ends that only carries a Refusal."""
-
-    def __init__(self, by_all: bool) -> None:
-        self.by_all = by_all
 
 
 class Executor:
@@ -70,7 +76,8 @@ class Executor:
         transport = self._transport
         transport.monitor.check_usable()
         if function.collective is None:
-            return None, Refused(self._tell(x)), None
+            self._tell(x, name)
+            return None, Refused(), None
         attempt = None
         try:
             if isinstance(opened, Exception):
@@ -83,11 +90,11 @@ class Executor:
                 attempt = self._prepare(call, (), short_note)
         except RequiresGrad:
             outcome = self._differentiate(function, x, out, name, given)
-            return outcome or self._refuse(TypeError(_NO_GRADIENT), function.label(name))
+            return outcome or self._refuse(TypeError(_NO_GRADIENT), function, name)
         except Exception as error:
             if opened is True:  # a signal handler has raised, or a thread changed the arguments
                 raise
-            return self._refuse(error, function.label(name))
+            return self._refuse(error, function, name)
         if attempt:
             if outcome := attempt():
                 return outcome
@@ -104,17 +111,17 @@ class Executor:
                     extents = tuple(zip(*news)) if call.rules.lengths_vary else ()
                     attempt = self._prepare(call, extents, short_note)
                 except Exception as error:
-                    return self._refuse(error, function.label(name))
+                    return self._refuse(error, function, name)
                 if outcome := attempt():
                     return outcome
 
         # So they do if they differ only in the types or sizes of Python's values.
-        answers = self.share(Claim.of(call))
+        answers = self._trade(Claim.of(call), name)
         if substitutes is None and (values := python_values_of(answers)):
             try:
                 substitutes = reconcile(values, call.options, self._planner.position)
             except Exception as error:
-                return self._refuse(error, function.label(name))
+                return self._refuse(error, function, name)
             return *self.perform(function, x, out, name, given, False, substitutes)[:2], None
         if verdict := judge(answers):
             return None, verdict, None
@@ -154,14 +161,23 @@ class Executor:
 
         return attempt
 
-    def _refuse(self, error: Exception, label: str) -> Outcome:
-        self._tell(Refusal.because(error, label))
+    def _refuse(self, error: Exception, function: Function, name: Any) -> Outcome:
+        self._tell(Refusal.because(error, function.label(name)), name)
         return None, error, None
 
-    def _tell(self, refusal: Refusal) -> bool:
-        """Tell the other ranks why this one cannot take part. Returns whether none can."""
+    def _tell(self, refusal: Refusal, name: Any) -> None:
+        """Tell the other ranks why this one cannot take part."""
         self._transport.dissent(b"")
-        return all(isinstance(answer, Refusal) for answer in self.share(refusal))
+        self._trade(refusal, name)
+
+    def _trade(self, answer: Claim | Refusal, name: Any) -> Sequence[Any]:
+        """Every rank's answer. If they come from different callbacks, then the ranks have made
+        their calls in different orders, and later ones would pair wrongly too."""
+        origin = name.tag if isinstance(name, TaggedName) else "outside any done-callback"
+        facts, answers = zip(*self.share(((f"made this call {origin}",), answer)))
+        if error := blame_minority(facts, "a callback's call is out of order"):
+            raise error
+        return answers
 
     def _gather(self, own: Array, lengths: tuple[int, ...]) -> Array:
         kernel = kernel_for(element_of(own.dtype), None, wide=False)

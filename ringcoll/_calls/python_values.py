@@ -19,7 +19,7 @@ from ringcoll._algorithms.choose import Collective
 from ringcoll._algorithms.steps import Position
 from ringcoll._algorithms.two_level import order_of
 from ringcoll._arrays.elements import Array, element_of
-from ringcoll._arrays.operands import PYTHON_SCALARS, PYTHON_VALUE, Operand
+from ringcoll._arrays.operands import PYTHON_SCALARS, PYTHON_VALUE, TENSOR, Operand, ends_in_zero
 from ringcoll._calls.options import Options
 from ringcoll._ops import Adasum, Average, MaxLoc, MinLoc, Op, check_op, identity_of
 
@@ -73,7 +73,7 @@ def integer_rule(op: Op | None, ranks: int) -> IntegerRule:
 def is_python_value(value: Any, op: Op | None) -> bool:
     if type(value) in PYTHON_SCALARS:
         return True
-    is_pair = type(value) in (tuple, list) and len(value) == 2 and op in _LOCATING
+    is_pair = isinstance(value, tuple | list) and len(value) == 2 and op in _LOCATING
     return is_pair and all(isinstance(member, Real) for member in value)
 
 
@@ -84,24 +84,34 @@ def read_python_value(value: Any, options: Options) -> tuple[Operand, bool]:
         most, dtype = integer_rule(options.op, options.ranks)
         is_exact = abs(value) <= most
         array = np.asarray(value if is_exact else 0, dtype)
-    elif kind in (tuple, list):
+    elif isinstance(value, tuple | list):
+        value = tuple(value)
         is_exact = list(map(type, value)) == [float, int] and abs(value[1]) <= _MOST_INT64
-        array = np.array(tuple(value) if is_exact else (0, 0), _PAIR)
+        array = np.array(value if is_exact else (0, 0), _PAIR)
     else:
-        # NumPy's strings drop their trailing zeros.
-        is_exact = kind not in (str, bytes) or not value.endswith("\0" if kind is str else b"\0")
+        is_exact = not ends_in_zero(value)
         array = np.asarray(value if is_exact else kind())
     is_direct = kind in PYTHON_SCALARS
     return Operand(value, array, element_of(array.dtype), PYTHON_VALUE, None, is_direct), is_exact
 
 
 class Own(NamedTuple):
-    """A rank's Python value. A rank with an array gives its dtype, and one with no input None."""
+    """A rank's Python value."""
 
     value: Any
 
 
-Offer = Own | np.dtype[Any] | None
+class Other(NamedTuple):
+    """A rank's array. A tensor gives no dtype, because a number has no part in its gradient."""
+
+    dtype: np.dtype[Any] | None
+
+    @classmethod
+    def of(cls, operand: Operand) -> "Other":
+        return cls(None if operand.kind is TENSOR else operand.array.dtype.newbyteorder("="))
+
+
+Offer = Own | Other | None  # the last from a rank with no input
 
 
 class Substitute(NamedTuple):
@@ -121,7 +131,7 @@ def reconcile(
 
 def _substitute(offers: Sequence[Offer], options: Options, me: Position) -> Substitute | None:
     values = [offer.value for offer in offers if isinstance(offer, Own)]
-    dtypes = [offer for offer in offers if isinstance(offer, np.dtype)]
+    dtypes = [offer.dtype for offer in offers if isinstance(offer, Other)]
     own, op = offers[me.rank], options.op
     if dtypes:  # beside NumPy's values, NumPy's rules hold
         return Substitute(_converted(own.value, dtypes[0])) if isinstance(own, Own) else None
@@ -141,14 +151,17 @@ def _substitute(offers: Sequence[Offer], options: Options, me: Position) -> Subs
     return Substitute(dummy, Own(_reduced(values, dummy, options, me)))
 
 
-def _converted(value: Any, dtype: np.dtype[Any]) -> Any:
-    """To `dtype` if that keeps its value. Otherwise the ranks go on to disagree."""
-    value = tuple(value) if isinstance(value, list) else value
+def _converted(value: Any, dtype: np.dtype[Any] | None) -> Any:
+    """To `dtype` if NumPy would, and that keeps its value. If not, the ranks go on to disagree."""
     with suppress(TypeError, ValueError, OverflowError), np.errstate(all="ignore"):
-        if (converted := np.array(value, dtype)).item() == value:
-            return converted[()]
+        if dtype is not None and (
+            not isinstance(value, int | float | complex) or np.result_type(dtype, value) == dtype
+        ):
+            converted = np.array(value, dtype)
+            if converted.item() == value or value != value:
+                return converted[()]
     if (natural := np.asarray(value)).dtype.hasobject:
-        raise ValueError(f"this {type(value).__name__} does not fit the other ranks' {dtype}")
+        raise ValueError(f"this {type(value).__name__} does not fit the other ranks' dtype")
     return natural[()]
 
 
@@ -163,9 +176,7 @@ def _reduced(values: list[Any], dummy: Array, options: Options, me: Position) ->
     op = options.op
     assert op
     combine = _IN_PYTHON[op.ufunc]
-    if op in _LOCATING:
-        values = list(map(tuple, values))
-    elif integer_rule(op, me.size).dtype is not None:
+    if integer_rule(op, me.size).dtype is not None:
         values = [int(value) if type(value) is bool else value for value in values]
     if options.collective is Collective.SCAN:
         return reduce(combine, values[: me.rank + 1])

@@ -4,6 +4,7 @@ A future is done at a different moment on each rank, so its callback's calls hav
 among the program's others. The ranks therefore compare the callback that each call comes from.
 """
 
+import os
 import threading
 from _thread import start_new_thread
 from collections.abc import Callable
@@ -15,8 +16,16 @@ from typing import Any, NamedTuple
 class Origin(NamedTuple):
     """The call whose callback this is."""
 
-    ring: int  # as this process counts them
+    ring: str  # a name that the ring's members share
+    members: list[int]
     call: int
+    site: str
+
+
+class TaggedName(str):
+    """A call's name, with the callback that it comes from."""
+
+    tag: str
 
 
 # By thread. It is empty unless some thread is in a callback, or in a call submitted by one.
@@ -40,13 +49,17 @@ def run_from(origin: Origin | None, function: Callable[[], Any]) -> Any:
             del origins[thread]
 
 
-def tag_name(name: object, ring: int) -> object:
-    """The name of a call that this thread makes on that ring."""
+def tag_name(name: object, members: list[int]) -> object:
+    """The name of a call that this thread makes on a ring of these members."""
     if not (origin := current_origin()) or not isinstance(name, str | None):
         return name
-    elsewhere = "" if origin.ring == ring else f" on ring {origin.ring}"
-    tag = f"in a done-callback of call {origin.call}{elsewhere}"
-    return tag if name is None else f"{name}, {tag}"
+    # Ranks may each have a ring of their own, such as a grid's rows. Those share no name.
+    is_shared = set(members) <= set(origin.members)
+    where = f"on ring {origin.ring}" if is_shared else f"at {os.path.basename(origin.site)}"
+    tag = f"in a done-callback of call {origin.call} {where}"
+    tagged = TaggedName(tag if name is None else f"{name}, {tag}")
+    tagged.tag = tag
+    return tagged
 
 
 class _CallbackThread:

@@ -7,7 +7,6 @@ in case the thread that should have woken it was interrupted.
 
 from __future__ import annotations
 
-import itertools
 import time
 from _thread import start_new_thread
 from collections import deque
@@ -28,8 +27,6 @@ _LOOK_AGAIN_SECONDS = 0.05
 # Waking a thread costs more than a small call. While waiters run their own calls, the background
 # thread is not woken, and looks this often instead.
 _POLL_SECONDS = 0.001
-
-_rings = itertools.count(1)
 
 
 class _Entry(CallFuture):
@@ -54,12 +51,11 @@ class _Entry(CallFuture):
 
 
 class CallQueue:
-    """`progress` counts the calls that have involved the other ranks."""
+    """`ring` is its name and members. `progress` counts the calls that other ranks know of."""
 
-    def __init__(self, progress: Callable[[], int]) -> None:
-        self.number = next(_rings)
+    def __init__(self, ring: tuple[str, list[int]], progress: Callable[[], int]) -> None:
         self.entries: deque[_Entry] = deque()  # the first stays until it has finished
-        self._progress = progress
+        self._ring, self._progress = ring, progress
         self._claiming = Lock()
         self._signals: SimpleQueue[None] = SimpleQueue()
         self._started = self._asleep = self._waiter_ran = self._stopped = False
@@ -164,7 +160,7 @@ class CallQueue:
 
     def _remove(self, entry: _Entry) -> None:
         if entry.site and not entry.origin:
-            entry.origin = Origin(self.number, self._progress())
+            entry.origin = Origin(*self._ring, self._progress(), entry.site)
         entry.finish()
         with suppress(ValueError):
             self.entries.remove(entry)

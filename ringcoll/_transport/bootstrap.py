@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from ringcoll._errors import RingTimeoutError
+from ringcoll._errors import RingTimeoutError, mark_in_step
 from ringcoll._health import departures
 from ringcoll._health.attempts import Attempt
 from ringcoll._health.deadlines import Waiter
@@ -17,8 +17,6 @@ from ringcoll._settings import Settings
 
 if TYPE_CHECKING:
     from mpi4py import MPI
-
-_ON_ALL = "_failed_on_all_ranks"
 
 
 class Bootstrap:
@@ -66,7 +64,7 @@ class Bootstrap:
     def fail_together(self, error: Exception) -> NoReturn:
         """Every rank is doing the same, so they can try again."""
         self.comm.Free()
-        vars(error)[_ON_ALL] = True
+        mark_in_step(error)
         raise error
 
     def _wait(self, request: MPI.Request, *buffers: object) -> None:
@@ -80,10 +78,6 @@ class Bootstrap:
             self._attempt.end(error)
             raise
         self._attempt.end(None)
-
-
-def failed_on_all(error: BaseException) -> bool:
-    return _ON_ALL in vars(error)
 
 
 def _translate(comm: MPI.Comm, into: MPI.Comm) -> list[int]:

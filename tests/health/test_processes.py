@@ -23,6 +23,7 @@ rc.barrier()
 for ending, status in [
     ("raise SystemExit(3)", 3), ("early_exit(4)", 4), ("raise SystemExit", 0), ("caught()", 0),
     ("raise SystemExit('text')", 1), ("1 / 0", 1), ("sys.exit(5)", 5), ("late", 0),
+    ("sys.settrace(None); sys.exit(6)", 6),
 ]:
     if not (child := os.fork()):
         if ending == "late":

@@ -126,6 +126,7 @@ def test_a_view_of_some_columns_leaves_the_others_alone(ring, rank, size, rows, 
     calls = {
         "broadcast": lambda view: rc.broadcast(view, out=view, comm=ring),
         "from nothing": lambda view: rc.broadcast(None if rank else view, out=view, comm=ring),
+        "reordered": lambda view: rc.broadcast(other := view[["step", "id"]], out=other, comm=ring),
         "group": lambda view: rc.grouped_broadcast([view], out=[view], comm=ring),
         "minloc": lambda view: rc.allreduce(view, op="minloc", out=view, comm=ring),
     }

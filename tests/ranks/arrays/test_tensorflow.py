@@ -13,4 +13,6 @@ def test_a_tensor_is_refused_only_under_a_tape(wrap):
     for call in (rc.allreduce, lambda x: rc.submit(rc.allreduce, x).result()):
         with tf.GradientTape(), pytest.raises(TypeError, match="lose its gradient"):
             call(wrap(weight))
+        with tf.GradientTape():
+            assert call(tf.size(wrap(weight))) == rc.size() * tf.size(wrap(weight)).numpy()
         assert (call(wrap(weight)) == rc.size() * tf.convert_to_tensor(wrap(weight)).numpy()).all()

@@ -171,3 +171,9 @@ def test_a_tracer_is_refused_and_the_ring_goes_on(rank, size, tracer, background
     with pytest.raises(rc.PeerError if rank else TypeError, match="cannot follow a ringcoll call"):
         total(x) if rank else TRACERS[tracer](total, x)
     assert total(10 * x) == 40 * size
+
+
+def test_a_number_does_not_stand_in_for_a_tensor(rank, needs):
+    needs(2)
+    with pytest.raises(rc.MismatchError, match="int64"):
+        rc.allreduce(torch.ones((), requires_grad=True) if rank else 0)

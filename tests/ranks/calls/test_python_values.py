@@ -3,6 +3,7 @@
 import math
 import operator
 import random
+import signal
 from functools import reduce
 from itertools import accumulate
 
@@ -89,6 +90,9 @@ def test_a_python_number_beside_numpy_scalars(rank, size, needs):
     assert_same(rc.allreduce(sum(np.ones(rank, "f"))), np.float32(sum(range(size))))
     with pytest.raises(rc.MismatchError, match="float64"):
         rc.allreduce(np.int64(1) if rank else 0.5)
+    with pytest.raises(rc.MismatchError, match="bool"):
+        rc.allreduce(np.True_ if rank else 1)
+    assert np.isnan(rc.allreduce(np.float32(1) if rank else math.nan))
     with pytest.raises(rc.PeerError if rank else ValueError, match="does not fit"):
         rc.allreduce(np.int64(1) if rank else 2**70)
     with pytest.raises(OverflowError):
@@ -180,3 +184,15 @@ def test_a_disagreement_beside_a_large_integer_is_still_named(rank, needs):
         rc.grouped_allreduce({"n": 2**70, "x": np.ones(2 if rank == 1 else 3)})
     with pytest.raises(rc.MismatchError, match="op=Max"):
         rc.allreduce(2**70, op="max" if rank == 1 else "sum")
+
+
+def test_a_list_that_numpy_would_change_is_refused(size):
+    for x in ([2**63 + 1, -1], [[2**53 + 1], [0.5]], [b"a\0", b"bc"], ("a", "b\0")):
+        with pytest.raises(ValueError, match="would change the list's"):
+            rc.all_gather(x)
+    assert rc.all_gather([2**60, 0.5]).tolist() == [2**60, 0.5] * size
+    assert rc.all_gather(["a", "bc"]).tolist() == ["a", "bc"] * size
+
+
+def test_an_enum_is_a_number(size):
+    assert rc.allreduce(signal.SIGINT) == size * signal.SIGINT

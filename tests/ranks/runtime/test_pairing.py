@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import numpy as np
@@ -73,9 +74,25 @@ def test_a_submitted_function_that_leaves_calls_out(own_ring, rank, calls_made):
         rc.allreduce(10, comm=own_ring)
 
 
-def test_a_submitted_function_that_fails_on_every_rank(own_ring, size):
-    with pytest.raises(ZeroDivisionError):
-        rc.submit(lambda comm: 1 / 0, comm=own_ring).result()
+def test_submitted_functions_that_fail_in_different_steps(own_ring, rank):
+    def step(number, comm):
+        assert submitted.wait(10)
+        if rank and number == 2:
+            raise KeyError
+        total = rc.allreduce(number, comm=comm)
+        return total if rank or number != 1 else 1 / 0
+
+    submitted = threading.Event()
+    futures = [rc.submit(step, number, comm=own_ring) for number in range(1, 5)]
+    submitted.set()
+    assert all([future.exception(10) for future in futures][1:])
+
+
+def test_a_submitted_function_whose_call_fails_on_every_rank(own_ring, rank, size):
+    with pytest.raises(rc.PeerError if rank else TypeError):
+        rc.submit(lambda comm: rc.allreduce(rank or None, comm=comm), comm=own_ring).result()
+    with pytest.raises(TypeError, match="takes a function"):
+        rc.submit(rc.allreduce(1, comm=own_ring), comm=own_ring)
     assert rc.allreduce(1, comm=own_ring) == size
 
 
@@ -165,7 +182,7 @@ def test_a_callback_that_races(own_ring, rank, rival, background):
         try:
             future = background and rc.submit(rc.allreduce, value, comm=own_ring)
             outcomes.append(future.result() if future else rc.allreduce(value, comm=own_ring))
-        except rc.MismatchError as error:
+        except rc.RingError as error:
             outcomes.append("done-callback" in str(error))
         turns[not is_first].set()
 
@@ -182,6 +199,18 @@ def test_a_callback_that_races(own_ring, rank, rival, background):
     else:
         done.add_done_callback(lambda _: call(100.0, rank != 0))
     assert turns[1].wait(10) and outcomes == [True, True]
+    with pytest.raises(rc.RingError, match="broken"):  # calls between the two would pair wrongly
+        rc.allreduce(1.0, comm=own_ring)
+
+
+@pytest.mark.parametrize("source", ["world", "rows"])
+def test_a_callback_may_call_on_another_ring(own_ring, rank, size, source):
+    extra = rank or rc.Ring(MPI.COMM_SELF)  # so that the ranks have made different numbers of rings
+    comm, total = world.Split(rank % 2 if source == "rows" else 0), Future()
+    future = rc.submit(rc.barrier, comm)
+    future.add_done_callback(lambda _: total.set_result(rc.allreduce(1, comm=own_ring)))
+    assert total.result(10) == size and extra
+    comm.Free()
 
 
 def test_a_futures_callbacks_run_in_order_and_none_ends_their_thread():
