@@ -184,30 +184,32 @@ class Communicator:
 
     def _in_order(self, function: Function, x: Any, out: Any, name: Any, options: Any) -> Outcome:
         """The way in while there is a reason to queue."""
+        if self._dispatcher.inside != get_ident():
+            if self._queue.runs_task_here():
+                return self._enter(function, x, out, name, options)
+            if not self._queue.holds_this_thread():
+                return self._queue.run(partial(self._enter, function, x, out, name, options))
+        return None, RingError(_REENTERED), None
+
+    def _enter(self, function: Function, x: Any, out: Any, name: Any, options: Any) -> Outcome:
         dispatcher = self._dispatcher
-        if dispatcher.inside == get_ident() or self._queue.holds_this_thread():
-            return None, RingError(_REENTERED), None
+        if dispatcher.inside:  # a call in another thread, which did not need to queue
+            self._wait_for_other_thread()
+        if self._monitor.refusal:
+            return None, self._monitor.refusal_error(), None
         tagged = callbacks.tag_name(name, self._id.members) if callbacks.origins else name
-        call = partial(dispatcher.enter, function, x, out, tagged, **options)
-
-        def enter() -> Outcome:
-            self._wait_for_other_thread()  # whose call did not need to queue
-            if self._monitor.refusal:
-                return None, self._monitor.refusal_error(), None
-            before = dispatcher.calls
-            try:
-                if not recorder.sinks:
-                    return call(), None, None
-                label = function.label(name)
-                return recorder.record(self._id, before + 1, label, call, self._waited), None, None
-            except BaseException as error:
-                if dispatcher.calls == before:
-                    raise
-                mark_in_step(error)  # or else the dispatcher has broken the ring
-                return None, error, None
-
-        outcome: Outcome = self._queue.run(enter)
-        return outcome
+        before = dispatcher.calls
+        try:
+            if not recorder.sinks:
+                return dispatcher.enter(function, x, out, tagged, **options), None, None
+            call = partial(dispatcher.enter, function, x, out, tagged, **options)
+            label = function.label(name)
+            return recorder.record(self._id, before + 1, label, call, self._waited), None, None
+        except BaseException as error:
+            if dispatcher.calls == before:
+                raise
+            mark_in_step(error)  # or else the dispatcher has broken the ring
+            return None, error, None
 
     def _wait_for_other_thread(self, seconds: float = math.inf) -> None:
         while self._dispatcher.inside and (seconds := seconds - 0.001) > 0:

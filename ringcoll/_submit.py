@@ -12,7 +12,7 @@ from ringcoll._calls import snapshot
 from ringcoll._calls.agreement import Refusal
 from ringcoll._communicator import Communicator
 from ringcoll._errors import RingError, is_in_step
-from ringcoll._runtime.callbacks import Origin, current_origin, run_from
+from ringcoll._runtime.callbacks import Origin, current_origin, origins, run_from
 
 
 def submit_to(
@@ -56,7 +56,7 @@ def _run(
 ) -> Any:
     before = ring.calls()
     try:
-        return run_from(origin, task)
+        return run_from(origin, task) if origin or origins else task()
     except BaseException as error:
         if is_one_call and ring.calls() == before:
             run_from(origin, partial(_refuse, ring, Refusal.because(error, doing), doing))

@@ -28,6 +28,8 @@ class Meaning(NamedTuple):
 
 
 def meaning_of(value: Any, depth: int = 0) -> Meaning | None:
+    if isinstance(value, list | tuple):
+        return _of_members(value, deeper(depth))
     if isinstance(value, Mapping):  # NumPy might take its keys
         raise TypeError(f"a {type(value).__name__} is not an array: pass it to a grouped call")
     refuse_recording(value)
@@ -38,9 +40,7 @@ def meaning_of(value: Any, depth: int = 0) -> Meaning | None:
 
 
 def _is_stacked(value: Any) -> bool:
-    """Whether NumPy reads it member by member, as it does a list or a deque."""
-    if isinstance(value, list | tuple):
-        return True
+    """Whether NumPy reads it member by member, as it does a deque."""
     if any(hasattr(value, f"__array{way}__") for way in ("", "_interface", "_struct")):
         return False
     is_flat = isinstance(value, str | bytes | bytearray | memoryview | range | array)

@@ -15,7 +15,6 @@ from ringcoll._arrays.elements import Array, has_gaps
 from ringcoll._arrays.operands import NUMPY_SCALAR, PYTHON_VALUE, TENSOR, Kind, Operand, read_output
 from ringcoll._calls.aliasing import needs_copies
 from ringcoll._calls.call import Call
-from ringcoll._calls.python_values import integer_rule
 from ringcoll._kernels.work import Plan, Tensor
 
 # These read each element before they write it, so a copy of the input can take the result too.
@@ -32,7 +31,7 @@ class Recipe(NamedTuple):
     order: list[int] | None  # as in Structure
     # Unless `out` takes the results. Each is None, a shape and a dtype, or a function of the input.
     new_outputs: list[Any] | None
-    # From `out`, or from the list of new outputs. None stands for `out`, or the only new one.
+    # The result, from `out`, the new output, or a group's list of those. None leaves it as it is.
     deliver: Callable[[Any], Any] | None
     # As in IntegerRule. A call with a larger Python int is no repeat.
     most_integer: int
@@ -57,8 +56,7 @@ class Buffers:
         else:
             self._use_outputs(call.outputs, tensors, shapes)
         if call.options.return_sizes:
-            first = self._deliver or (itemgetter(0) if call.out is None else _same)
-            self._deliver = partial(_with_sizes, first, tensors[0][2][1])
+            self._deliver = partial(_with_sizes, self._deliver, tensors[0][2][1])
 
     def result(self) -> Any:
         for target, written in self._staged:
@@ -67,7 +65,8 @@ class Buffers:
             staging.write(output.value, output.host)
         outputs, deliver = self._call.outputs, self._deliver
         if outputs is None:
-            return deliver(self._values) if deliver else self._values[0]
+            value = self._values if self._call.structure else self._values[0]
+            return deliver(value) if deliver else value
         if tensors := [output.value for output in outputs if output.kind is TENSOR]:
             torch_tensors.mark_written(tensors)
         return deliver(self._call.out) if deliver else self._call.out
@@ -77,8 +76,7 @@ class Buffers:
             return None
         structure = self._call.structure
         fields = plan, structure.order if structure else None, self._new_outputs, self._deliver
-        integers = integer_rule(self._call.options.op, self._call.options.ranks)
-        return tuple.__new__(Recipe, fields + integers)  # Recipe(...) is slower
+        return tuple.__new__(Recipe, fields + self._call.integers)  # Recipe(...) is slower
 
     def _make_outputs(self, shapes: list[Shape]) -> None:
         call = self._call
@@ -120,8 +118,7 @@ class Buffers:
         elif call.structure:
             self._deliver = partial(_in_structure, call.structure, scalars)
         elif scalars:
-            unwrap = scalars[0][1]
-            self._deliver = lambda values: unwrap(values[0])
+            self._deliver = scalars[0][1]
 
     def _use_outputs(
         self, outputs: list[Operand], tensors: list[Tensor], shapes: list[Shape]
@@ -184,10 +181,6 @@ def _nothing(_: object) -> None:
     return None
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
 def _instead(result: Any, _: Array) -> Any:
     return result
 
@@ -200,5 +193,5 @@ def _in_structure(
     return structure.rebuild(values)
 
 
-def _with_sizes(deliver: Callable[[Any], Any], sizes: tuple[int, ...], value: Any) -> Any:
-    return deliver(value), list(sizes)
+def _with_sizes(deliver: _Unwrap | None, sizes: tuple[int, ...], value: Any) -> Any:
+    return deliver(value) if deliver else value, list(sizes)

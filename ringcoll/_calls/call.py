@@ -11,10 +11,12 @@ from ringcoll._arrays.meaning import Meaning
 from ringcoll._arrays.operands import PYTHON_VALUE, Kind, Operand, read_input, read_output, stand_in
 from ringcoll._calls.options import Function, read_options, read_sizes
 from ringcoll._calls.python_values import (
+    IntegerRule,
     Offer,
     Other,
     Own,
     Substitute,
+    integer_rule,
     is_python_value,
     read_python_value,
 )
@@ -33,6 +35,7 @@ class Call:
     is_repeatable = True
     # Whether its arrays are sure to give the results that its Python values would.
     is_exact = True
+    integers = IntegerRule(0, None)  # until it is found to have Python values
     # Ranks that pass None get the root's kind of value. It is this rank's until the root has said.
     _roots_kind = 0
 
@@ -122,7 +125,8 @@ class Call:
             or not is_python_value(value, self.options.op)
         ):
             return read_input(value)
-        operand, is_exact = read_python_value(value, self.options)
+        self.integers = integer_rule(self.options.op, self.options.ranks)
+        operand, is_exact = read_python_value(value, self.integers)
         self.is_exact &= is_exact
         return operand
 

@@ -77,13 +77,12 @@ def is_python_value(value: Any, op: Op | None) -> bool:
     return is_pair and all(isinstance(member, Real) for member in value)
 
 
-def read_python_value(value: Any, options: Options) -> tuple[Operand, bool]:
+def read_python_value(value: Any, integers: IntegerRule) -> tuple[Operand, bool]:
     """And whether its array can stand for it. If not, the array only gives it a dtype."""
     kind = type(value)
     if kind in (int, bool):
-        most, dtype = integer_rule(options.op, options.ranks)
-        is_exact = abs(value) <= most
-        array = np.asarray(value if is_exact else 0, dtype)
+        is_exact = abs(value) <= integers.most
+        array = np.asarray(value if is_exact else 0, integers.dtype)
     elif isinstance(value, tuple | list):
         value = tuple(value)
         is_exact = list(map(type, value)) == [float, int] and abs(value[1]) <= _MOST_INT64
@@ -147,7 +146,7 @@ def _substitute(offers: Sequence[Offer], options: Options, me: Position) -> Subs
     if op == Adasum or op.ufunc not in _IN_PYTHON:
         number = complex if any(type(value) is complex for value in values) else float
         return Substitute(number(own.value))
-    dummy = read_python_value(values[0], options)[0].array
+    dummy = read_python_value(values[0], integer_rule(op, me.size))[0].array
     return Substitute(dummy, Own(_reduced(values, dummy, options, me)))
 
 

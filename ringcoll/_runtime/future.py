@@ -32,7 +32,6 @@ class CallFuture(Future[Any]):
     _exception: BaseException | None = None
     _state = "RUNNING"
     site: str | None = None  # where the call was submitted
-    origin: Origin | None = None  # of the calls that its callbacks make
 
     def __init__(self) -> None:
         self._condition: Any = Lock()
@@ -64,6 +63,10 @@ class CallFuture(Future[Any]):
             if acquired == [True]:
                 self._unfinished.release()
         return self._state == "FINISHED"
+
+    def origin(self) -> Origin:
+        """Of the calls that its callbacks make."""
+        raise NotImplementedError
 
     def add_done_callback(self, fn: Callback) -> None:
         callback_thread.start()
@@ -97,7 +100,7 @@ class CallFuture(Future[Any]):
 
     def _invoke(self, callback: Callback, logged: type[BaseException]) -> None:
         try:
-            run_from(self.origin, partial(callback, self))
+            run_from(self.origin(), partial(callback, self))
         except logged:
             log.exception("a done-callback of %r raised", self)
 

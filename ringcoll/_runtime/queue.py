@@ -15,13 +15,15 @@ from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import get_ident
-from typing import Any
+from typing import Any, TypeVar
 
 from ringcoll._caller import call_site, deferred_site
 from ringcoll._errors import RingError
 from ringcoll._runtime.callbacks import Origin
 from ringcoll._runtime.future import CallFuture
 from ringcoll._runtime.lock import Lock
+
+Result = TypeVar("Result")
 
 _LOOK_AGAIN_SECONDS = 0.05
 # Waking a thread costs more than a small call. While waiters run their own calls, the background
@@ -35,6 +37,7 @@ class _Entry(CallFuture):
     task: Callable[[], Any] | None = None
     thread = 0  # the one that is running it, or that waits to
     waiter_may_run = False
+    number = 0  # of its first call on the ring
 
     def __init__(self, queue: CallQueue) -> None:
         super().__init__()
@@ -44,6 +47,9 @@ class _Entry(CallFuture):
         if timeout is None and self.waiter_may_run and self.task:
             self._queue.run_if_first(self, in_waiter=True)
         return super().result(timeout)
+
+    def origin(self) -> Origin:
+        return Origin(*self._queue.ring, self.number, str(self.site))
 
     def wait(self, timeout: float | None) -> bool:
         self._queue.wake()
@@ -55,7 +61,7 @@ class CallQueue:
 
     def __init__(self, ring: tuple[str, list[int]], progress: Callable[[], int]) -> None:
         self.entries: deque[_Entry] = deque()  # the first stays until it has finished
-        self._ring, self._progress = ring, progress
+        self.ring, self._progress = ring, progress
         self._claiming = Lock()
         self._signals: SimpleQueue[None] = SimpleQueue()
         self._started = self._asleep = self._waiter_ran = self._stopped = False
@@ -77,11 +83,9 @@ class CallQueue:
                 self._signals.put(None)
         return entry
 
-    def run(self, function: Callable[[], Any]) -> Any:
+    def run(self, function: Callable[[], Result]) -> Result:
         """Call `function` in this thread, after the earlier calls and before the later ones."""
         entries, thread = self.entries, get_ident()
-        if self.runs_task_here():
-            return function()
         own = _Entry(self)
         own.thread = thread
         try:
@@ -97,11 +101,9 @@ class CallQueue:
         return bool((first := self._first()) and first.thread == get_ident() and first.task)
 
     def holds_this_thread(self) -> bool:
-        """Whether it has a place for a blocking call, so that a second would wait for ever."""
-        if not self.entries or self.runs_task_here():
-            return False
+        """Whether it has a place already, so that `run` would wait for ever."""
         thread = get_ident()
-        return any(entry.thread == thread for entry in self.entries.copy())
+        return bool(self.entries) and any(entry.thread == thread for entry in self.entries.copy())
 
     def drain(self) -> None:
         if self.entries and not self.holds_this_thread():
@@ -155,12 +157,11 @@ class CallQueue:
                 raise
             entry._exception, entry.task = error, None
         finally:
+            entry.number = before + 1
             del entry  # as in `run_if_first`
             deferred_site.set(site)
 
     def _remove(self, entry: _Entry) -> None:
-        if entry.site and not entry.origin:
-            entry.origin = Origin(*self._ring, self._progress(), entry.site)
         entry.finish()
         with suppress(ValueError):
             self.entries.remove(entry)
@@ -179,13 +180,15 @@ class CallQueue:
 
     def _serve(self) -> None:
         while not self._stopped or self.entries:
-            if first := self._first():
-                if not self.run_if_first(first):
-                    self._wait_for(first)
-                del first  # or an idle thread would keep its arrays alive
-                continue
-            polls, self._waiter_ran = self._waiter_ran, False
-            self._asleep = not polls
-            if not (self.entries or self._stopped):
-                with suppress(Empty):
-                    self._signals.get(timeout=_POLL_SECONDS if polls else None)
+            first = self._first()
+            if first and self.run_if_first(first):
+                pass
+            elif first and not self._waiter_ran:
+                self._wait_for(first)
+            else:
+                first = None  # or an idle thread would keep its arrays alive
+                polls, self._waiter_ran = self._waiter_ran, False
+                self._asleep = not polls
+                if polls or not (self.entries or self._stopped):
+                    with suppress(Empty):
+                        self._signals.get(timeout=_POLL_SECONDS if polls else None)

@@ -260,8 +260,12 @@ bool cast_integers(Fingerprint *self, PyObject *dtype) {
     for (Py_ssize_t i = 0; self->has_integers && dtype != Py_None && i < self->input_count; i++) {
         Leaf *leaf = self->leaves + i;
         if (!leaf->is_integer || (PyObject *)PyArray_DESCR((PyArrayObject *)leaf->object) == dtype) continue;
-        PyObject *cast = PyArray_CastToType((PyArrayObject *)leaf->object, (PyArray_Descr *)Py_NewRef(dtype), false);
+        /* NumPy's own cast would add a quarter to the call. */
+        int64_t number = leaf->bytes == 1 ? *leaf->start : *(int64_t *)leaf->start;
+        PyObject *cast = PyArray_Empty(0, NULL, (PyArray_Descr *)Py_NewRef(dtype), false);
         if (!cast) return false;
+        if (PyArray_ISFLOAT((PyArrayObject *)cast)) *(double *)array_data(cast) = (double)number;
+        else *(int64_t *)array_data(cast) = number;
         Py_DECREF(leaf->object);
         *leaf = (Leaf){cast, array_data(cast), PyArray_ITEMSIZE((PyArrayObject *)cast)};
     }

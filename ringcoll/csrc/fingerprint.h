@@ -30,7 +30,8 @@ PyObject *known_by_identity(const Fingerprint *self, PyObject *const *options, P
 /* Adds a leaf for a new output, and takes over the reference. False, with or without an exception, if
  * it is no plain array or tensor. */
 bool add_output(Fingerprint *self, PyObject *output);
-/* Converts the leaves that are Python's integers, unless `dtype` is None. False comes with an exception. */
+/* Converts the leaves that are Python's integers to `dtype`: int64, float64, or None to leave them.
+ * False comes with an exception. */
 bool cast_integers(Fingerprint *self, PyObject *dtype);
 void release_leaves(Fingerprint *self);
 /* Tells autograd that these tensors have been written. */

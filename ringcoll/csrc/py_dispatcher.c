@@ -112,12 +112,14 @@ static Verdict run(Dispatcher *self, const Entry *entry, uint64_t name, Py_ssize
     return verdict;
 }
 
-static PyObject *deliver(Dispatcher *self, const Entry *entry, PyObject *out, Py_ssize_t outputs) {
+static PyObject *deliver(Dispatcher *self, const Entry *entry, const Arguments *call, Py_ssize_t outputs) {
     const Fingerprint *print = &self->print;
     bool fresh = entry->new_outputs != Py_None;
     if (!fresh && print->has_tensors && !mark_written(print->leaves + outputs, print->input_count)) return NULL;
-    if (entry->deliver == Py_None) return Py_NewRef(fresh ? print->leaves[outputs].object : out);
-    PyObject *value = fresh ? list_of(print, outputs) : Py_NewRef(out);
+    PyObject *x = call->args[X], *value;
+    if (fresh && (PyList_CheckExact(x) || PyTuple_CheckExact(x) || PyDict_CheckExact(x))) value = list_of(print, outputs);
+    else value = Py_NewRef(fresh ? print->leaves[outputs].object : call->args[OUT]);
+    if (entry->deliver == Py_None) return value;
     PyObject *result = value ? PyObject_CallFunctionObjArgs(entry->deliver, value, NULL) : NULL;
     Py_XDECREF(value);
     return result;
@@ -140,7 +142,7 @@ static PyObject *repeat(Dispatcher *self, const Entry *entry, const Arguments *c
         made = add_output(print, new_output(PyList_GetItem(entry->new_outputs, i), print->leaves[leaf_index(entry, i)].object));
     if (made) {
         *opened = true;
-        if (run(self, entry, name, outputs) == AGREED) return deliver(self, entry, call->args[OUT], outputs);
+        if (run(self, entry, name, outputs) == AGREED) return deliver(self, entry, call, outputs);
     }
     while (print->leaf_count > given) Py_DECREF(print->leaves[--print->leaf_count].object);
     return NULL;
