@@ -29,6 +29,7 @@ from ringcoll._calls.functions import (
     SCATTER,
 )
 from ringcoll._communicator import Stats
+from ringcoll._errors import RingError, is_in_step
 from ringcoll._ops import Op, Sum
 from ringcoll._ring import Ring, communicator_for, mpi_comm_of
 from ringcoll._ring import world as _world
@@ -267,13 +268,20 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
 
     Calls on one ring run in the order in which they were made, submitted or not.
     """
+    if not callable(collective):
+        raise TypeError(f"submit takes a function, not {type(collective).__name__}")
     if isinstance(collective, partial):
         return submit(collective.func, *collective.args, *args, **collective.keywords | kwargs)
     comm = args[0] if collective is barrier and args else kwargs.get("comm")
     doing = getattr(collective, "__name__", "submit")
     is_ours = getattr(collective, "__module__", None) == __name__
     ring = communicator_for(comm, doing, kwargs.get("name"))
-    return submit_to(ring, collective, args, kwargs, doing, is_ours)
+    try:
+        return submit_to(ring, collective, args, kwargs, doing, is_ours)
+    except BaseException as error:
+        if not (is_in_step(error) or isinstance(error, RingError)):
+            ring.abandon(error)  # an interrupt, before or after the call was queued
+        raise
 
 
 def rank(comm: Comm = None) -> int:

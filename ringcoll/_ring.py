@@ -49,7 +49,8 @@ class Ring:
             "single_copy": single_copy,
         }
         self._communicator = Communicator(mpi_comm_of(comm), settings, "Ring()")
-        weakref.finalize(self, self._communicator.close).atexit = False
+        self._finalizer = weakref.finalize(self, self._communicator.close)
+        self._finalizer.atexit = False
 
     @property
     def stats(self) -> Stats:
@@ -59,6 +60,7 @@ class Ring:
     def close(self) -> None:
         """Free the ring's communicator and buffers. Pending calls fail, and it waits for nobody."""
         self._communicator.close()
+        self._finalizer.detach()  # Python would drop an interrupt that arrived in it
 
     def __enter__(self) -> Self:
         return self

@@ -11,7 +11,7 @@ from ringcoll._arrays.torch_tensors import in_this_grad_mode
 from ringcoll._calls import snapshot
 from ringcoll._calls.agreement import Refusal
 from ringcoll._communicator import Communicator
-from ringcoll._errors import RingError, is_in_step
+from ringcoll._errors import RingError, is_in_step, mark_in_step
 from ringcoll._runtime.callbacks import Origin, current_origin, origins, run_from
 
 
@@ -24,27 +24,21 @@ def submit_to(
     is_one_call: bool,
 ) -> Future[Any]:
     """Unless it `is_one_call`, the function is the user's own, and may make any number."""
-    if not callable(function):
-        raise TypeError(
-            f"submit takes a function and then its arguments, not {type(function).__name__}"
-        )
-    task = None
-    try:
-        if is_one_call:
+    task: Callable[[], Any]
+    if is_one_call:
+        try:
             task = snapshot.of_call(function, args, kwargs)
-        else:
-            task = partial(function, *args, **kwargs)
-        task = on_these_streams(in_this_grad_mode(task))
-        run = partial(_run, ring, task, doing, is_one_call, current_origin())
-        return ring.submit(run, waiter_may_run=is_one_call)
-    except BaseException as error:
-        if task is None and is_one_call:
+        except BaseException as error:
             with suppress(RingError):
                 refuse = partial(_refuse, ring, Refusal.because(error, doing), doing)
                 ring.submit(partial(run_from, current_origin(), refuse))
-        elif not isinstance(error, RingError):  # an interrupt: the call may or may not be queued
-            ring.abandon(error)
-        raise
+            mark_in_step(error)
+            raise
+    else:
+        task = partial(function, *args, **kwargs)
+    task = on_these_streams(in_this_grad_mode(task))
+    run = partial(_run, ring, task, doing, is_one_call, current_origin())
+    return ring.submit(run, waiter_may_run=is_one_call)
 
 
 def _run(

@@ -3,7 +3,8 @@
 import ctypes
 import os
 import time
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 from ringcoll._runtime.mpi import load_mpi, program_uses_mpi
@@ -21,17 +22,22 @@ class Probe(NamedTuple):
     tag: int
 
 
+@cache
+def _probes() -> tuple[Probe, Callable[[], bool]]:
+    """The same call, for C and for Python."""
+    mpi = load_mpi()
+    world = mpi.COMM_WORLD
+    source, tag = world.Get_rank(), world.Get_attr(mpi.TAG_UB)
+    function = ctypes.cast(ctypes.CDLL(mpi.__file__).MPI_Iprobe, ctypes.c_void_p).value
+    return Probe(function or 0, world.handle, source, tag), partial(world.Iprobe, source, tag)
+
+
 class Progress:
     def __init__(self, crowded: bool) -> None:
         # MPI cannot wake a sleeper, and its own collectives never sleep. But among crowded ranks,
         # one that polls may hold the core of the rank that it waits for.
         self._may_sleep = crowded or not program_uses_mpi()
-        mpi = load_mpi()
-        world = mpi.COMM_WORLD
-        source, tag = world.Get_rank(), world.Get_attr(mpi.TAG_UB)
-        function = ctypes.cast(ctypes.CDLL(mpi.__file__).MPI_Iprobe, ctypes.c_void_p).value
-        self.probe = Probe(function or 0, world.handle, source, tag)
-        self._poll = partial(world.Iprobe, source, tag)
+        self.probe, self._poll = _probes()
 
     def pause(self, seconds: float) -> None:
         """Let others run, for at most this long."""

@@ -109,7 +109,8 @@ class MpiOpening:
             for request in kept.pop(next(iter(kept))):
                 request.free()
         leaving, arriving = self._row[: key[0]], self._row[key[1] :]
-        kept[key] = requests = [self._comm.Send_init(leaving, to, Tag.OPENING) for to in targets]
+        requests = [self._comm.Send_init(leaving, to, Tag.OPENING) for to in targets]
         if source is not None:
             requests.append(self._comm.Recv_init(arriving, source, Tag.OPENING))
+        kept[key] = requests
         return requests
