@@ -63,10 +63,11 @@ class Chooser:
         else:
             key = collective, _DIRECT if chunk <= limits.direct_bytes else _RING, root
         if not (schedule := self._schedules.get(key)):
-            schedule = self._schedules[key] = make_schedule(self.me, *key)
+            schedule = make_schedule(self.me, *key)
             share = limits.buffer_bytes // messages_in_flight(schedule.depth)
             share -= share % LINE_BYTES
             schedule.segment_bytes = min(share, limits.segment_bytes) // SEGMENT_UNIT * SEGMENT_UNIT
+            self._schedules[key] = schedule  # last, in case of an interrupt
         return schedule
 
 

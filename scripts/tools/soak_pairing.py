@@ -37,7 +37,7 @@ class Interrupter:
 
     def arm(self, error, seconds):
         self.error, self.fired = error, False
-        signal.setitimer(signal.ITIMER_REAL, seconds, 1e-4 if seconds else 0)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
 
     def _handle(self, _, frame):
         modules = {each.f_globals["__name__"] for each, _ in traceback.walk_stack(frame)}
@@ -45,6 +45,7 @@ class Interrupter:
         if self.error and inner - {"ringcoll._api", "ringcoll._ring"}:
             error, self.error, self.fired = self.error, None, True
             raise error
+        signal.setitimer(signal.ITIMER_REAL, 1e-4 if self.error else 0)
 
 
 def call_for(draw, step):

@@ -1,9 +1,13 @@
 """An exception from a signal handler, at any moment, never hangs a ring or spoils a result."""
 
+import inspect
+import itertools
 import random
 import signal
+import sys
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -122,3 +126,37 @@ def test_an_interrupt_leaves_no_lock_held(needs):
         other.start()
         other.join(10)
         assert not other.is_alive()
+
+
+@pytest.mark.parametrize("link", ["auto", "mpi"])
+@pytest.mark.parametrize("count", [3, 100_000])
+def test_an_error_at_each_moment_of_a_first_call_leaves_nothing_half_made(
+    rank, size, needs, link, count
+):
+    """The moments are those at which Python runs signal handlers."""
+    needs(2, 2)
+    x = np.ones(count)
+
+    def raise_at_the_moment(frame, event, _):
+        counts = frame.f_globals["__name__"] not in (__name__, "ringcoll._api", "ringcoll._ring")
+        counts &= (event, frame.f_code.co_name) != ("call", "call")  # the dispatcher's
+        counts &= not frame.f_code.co_flags & inspect.CO_GENERATOR  # closing one runs none
+        if event in ("call", "c_return") and counts and next(moments) == moment:
+            raise TimeoutError
+
+    for moment in itertools.count():
+        moments, is_past_the_end = itertools.count(), False
+        with rc.Ring(link=link, timeout=20, segment_bytes=1 << 19) as ring:
+            with suppress(TimeoutError, rc.PeerError):
+                sys.setprofile(None if rank else raise_at_the_moment)
+                rc.allreduce(x, comm=ring)
+                sys.setprofile(None)
+                is_past_the_end = not rank
+                assert rank or next(moments) <= moment, "the error was lost"
+            try:
+                assert rc.allreduce(10 * x, comm=ring)[0] == 10 * size
+            except rc.RingError as error:
+                assert "TimeoutError" in str(error)
+        if rc.allreduce(is_past_the_end):
+            break
+    assert moment > 50
