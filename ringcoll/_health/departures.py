@@ -25,7 +25,7 @@ _LINGER_SECONDS = 1.0
 _LATE_RANK_SECONDS = 10.0
 # A rank that another has brought down lets that one's exit status reach the launcher first.
 _VICTIM_SECONDS = 0.5
-_ABORT_SECONDS = 3
+_ABORT_SECONDS = 2
 _CALLBACK_SECONDS = 5.0
 
 # For each open ring, what stops it taking calls. It is given the reason, or None after a fork.

@@ -128,6 +128,8 @@ class Transport:
         self.monitor.finish_later(self._far.abandon(), self._transfer)
         self._transfer, start = None, time.monotonic()
         least, most = _RELEASE_SECONDS if not self.whole_memory else (0, 0)
+        if self.monitor.broken and self.monitor.broken.timed_out:
+            most = least  # a silent rank receives nothing
         while (spent := time.monotonic() - start) < most:
             if self.monitor.has_finished() and spent > least:
                 break
