@@ -14,8 +14,9 @@ from ringcoll._settings import Settings
 _ALERT_SECONDS, _ALERT_SECONDS_IF_CROWDED = 0.02, 0.002
 # About 10 us of looking, at an MPI request and at shared memory, before the first yield.
 _SPINS, _MEMORY_SPINS = 50, 500
-# Sleeping adds at most this share to a wait, and waking this seldom costs about 1% of a core.
-_SLEEP_SHARE, _LONGEST_SLEEP = 1 / 32, 0.005
+# Sleeping adds at most this share to a wait. Waking this seldom costs about 1% of a core, and
+# looking for news at every wake would cost three times that.
+_SLEEP_SHARE, _LONGEST_SLEEP, _LONGEST_BETWEEN_LOOKS = 1 / 32, 0.005, 0.04
 
 
 class Request(Protocol):
@@ -51,7 +52,7 @@ class Waiter:
         self._roll_seconds = 0.3 + 0.002 * observer.ranks
         self._roll_called_at: float | None = None
         self._warned_in_call = -1
-        self._since = self._awake_since = 0.0
+        self._since = self._awake_since = self._next_look = 0.0
 
     def wait(self, request: Request, peer: int | None) -> float:
         """Returns the seconds that it took, once spinning was over."""
@@ -71,10 +72,17 @@ class Waiter:
         now = awake_seconds()
         if since != self._since:
             self._since, self._awake_since = since, now - self._alert_seconds
-            self._roll_called_at = None
+            self._roll_called_at, self._next_look = None, now
         waited = now - self._awake_since
-        observer, (timeout, warn_after, *_) = self._observer, self.settings
         match_receives()
+        if now >= self._next_look:
+            self._next_look = now + min(waited * _SLEEP_SHARE, _LONGEST_BETWEEN_LOOKS)
+            self._look(now, waited, peer)
+        self.progress.pause(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
+
+    def _look(self, now: float, waited: float, peer: int | None) -> None:
+        """For news of the other ranks, and at the deadlines."""
+        observer, (timeout, warn_after, *_) = self._observer, self.settings
         observer.check(peer)
         number = observer.activity()[0]
         warns = warn_after < timeout and number != self._warned_in_call
@@ -90,7 +98,6 @@ class Waiter:
                 raise RingTimeoutError(self._report(absent, "timed out after", timeout), absent)
             self._warned_in_call = number
             log.warning("%s", self._report(absent, "is still waiting after", warn_after))
-        self.progress.pause(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
 
     def _report(self, absent: list[int], verb: str, seconds: float) -> str:
         _, label, transferring = self._observer.activity()
