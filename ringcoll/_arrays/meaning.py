@@ -36,10 +36,10 @@ def meaning_of(value: Any, depth: int = 0) -> Meaning | None:
     # A member's mask may show only once it is an array, and stacking would then drop it.
     refuse_mask(np.asanyarray(value) if depth and hasattr(value, "__array__") else value)
     own = _meaning(_unit(value), _labels(value))
-    return (_is_stacked(value) and _of_members(value, deeper(depth))) or own
+    return (is_stacked(value) and _of_members(value, deeper(depth))) or own
 
 
-def _is_stacked(value: Any) -> bool:
+def is_stacked(value: Any) -> bool:
     """Whether NumPy reads it member by member, as it does a deque."""
     if any(hasattr(value, f"__array{way}__") for way in ("", "_interface", "_struct")):
         return False

@@ -9,7 +9,7 @@ import numpy as np
 
 from ringcoll._arrays import staging, torch_tensors
 from ringcoll._arrays.elements import Array, Element, dtype_of, element_of
-from ringcoll._arrays.meaning import Meaning, meaning_of, refuse_mask
+from ringcoll._arrays.meaning import Meaning, is_stacked, meaning_of, refuse_mask
 from ringcoll._arrays.overlap import overlaps_itself
 from ringcoll._arrays.recording import refuse_recording
 from ringcoll._arrays.torch_tensors import is_tensor
@@ -60,8 +60,8 @@ def read_input(value: Any) -> Operand:
 
 def _refuse_changed(value: Any, dtype: np.dtype[Any]) -> None:
     """NumPy rounds a list's large ints to fit them with its other numbers, and trims strings."""
-    if isinstance(value, list | tuple):
-        if not set(map(type, value)).isdisjoint((int, str, bytes, list, tuple)):
+    if type(value) not in PYTHON_SCALARS and is_stacked(value):
+        if not set(map(type, value)) <= {float, np.ndarray}:
             for member in value:
                 _refuse_changed(member, dtype)
     elif _may_change(value) and np.array(value, dtype).item() != value:

@@ -3,10 +3,12 @@
 import sys
 from typing import Any
 
+from ringcoll._arrays.torch_tensors import is_tensor
+
 
 def refuse_recording(value: object) -> None:
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        if tracer := _torch_tracer(torch):
+    if is_tensor(value):
+        if tracer := _torch_tracer(sys.modules["torch"]):
             raise TypeError(f"{tracer} cannot follow a ringcoll call: make the call outside it")
     elif _is_under_a_tape(value):
         raise TypeError(

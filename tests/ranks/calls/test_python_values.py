@@ -4,6 +4,7 @@ import math
 import operator
 import random
 import signal
+from collections import UserList, deque
 from functools import reduce
 from itertools import accumulate
 
@@ -187,7 +188,8 @@ def test_a_disagreement_beside_a_large_integer_is_still_named(rank, needs):
 
 
 def test_a_list_that_numpy_would_change_is_refused(size):
-    for x in ([2**63 + 1, -1], [[2**53 + 1], [0.5]], [b"a\0", b"bc"], ("a", "b\0")):
+    queues = deque([2**53 + 1, 0.5]), [deque([2**53 + 1]), UserList([0.5])]
+    for x in ([2**63 + 1, -1], [[2**53 + 1], [0.5]], [b"a\0", b"bc"], ("a", "b\0"), *queues):
         with pytest.raises(ValueError, match="would change the list's"):
             rc.all_gather(x)
     assert rc.all_gather([2**60, 0.5]).tolist() == [2**60, 0.5] * size
