@@ -19,11 +19,13 @@ import numpy as np
 from ringcoll._algorithms.choose import Chooser
 from ringcoll._arrays.elements import Array
 from ringcoll._calls.agreement import Refusal
+from ringcoll._calls.describe import Arguments
 from ringcoll._calls.dispatcher import Dispatcher
-from ringcoll._calls.executor import Executor, Outcome, Refused
-from ringcoll._calls.functions import EMPTY
-from ringcoll._calls.options import Function, read_empty
-from ringcoll._calls.planning import Planner
+from ringcoll._calls.functions import EMPTY, Function
+from ringcoll._calls.options import read_empty
+from ringcoll._calls.plain import PlainPlans
+from ringcoll._calls.plan import Planner
+from ringcoll._calls.run import Outcome, Refused, Runner
 from ringcoll._calls.settings import agree_on_settings
 from ringcoll._errors import RingError, mark_in_step
 from ringcoll._extension import native
@@ -78,15 +80,17 @@ class Communicator:
         use_native = native is not None and self.settings.kernels == "auto"
         self._kernels = native.instruction_set() if use_native else "numpy"
         planner = Planner(Chooser(connection.position, connection.limits), use_native)
-        self._executor = Executor(transport, planner, self._differentiate)
+        self._runner = Runner(transport, planner, self._differentiate)
         self._queue = CallQueue(self._id, self.calls)
         self._allows_threads = allows_threads()
         # A traced call is timed from its own turn, and a callback's is told from others by name.
         reasons_to_queue = self._queue.entries, recorder.sinks, callbacks.origins
-        steps = self._in_order, self._executor.perform, self.abandon
+        steps = self._in_order, self.abandon, self._runner
         ways = transport.run, transport.open, transport.whole_memory
         self._dispatcher: Dispatcher = (
-            native.Dispatcher(reasons_to_queue, *steps, *ways) if use_native else Dispatcher(*steps)
+            native.Dispatcher(*steps, reasons_to_queue, PlainPlans(planner), Arguments, *ways)
+            if use_native
+            else Dispatcher(*steps)
         )
         self.call = self._dispatcher.call
         self.messages = Messages(self._monitor, self.settings, self.topology.crowded, self._break)
@@ -182,34 +186,33 @@ class Communicator:
             pickle.loads(each.data) for each in np.split(pickles, np.cumsum(sizes[:-1], dtype=int))
         ]
 
-    def _in_order(self, function: Function, x: Any, out: Any, name: Any, options: Any) -> Outcome:
+    def _in_order(self, arguments: Arguments) -> Outcome:
         """The way in while there is a reason to queue."""
         if self._dispatcher.inside != get_ident():
             if self._queue.runs_task_here():
-                return self._enter(function, x, out, name, options)
+                return self._enter(arguments)
             if not self._queue.holds_this_thread():
-                return self._queue.run(partial(self._enter, function, x, out, name, options))
-        return None, RingError(_REENTERED), None
+                return self._queue.run(partial(self._enter, arguments))
+        return Outcome(error=RingError(_REENTERED))
 
-    def _enter(self, function: Function, x: Any, out: Any, name: Any, options: Any) -> Outcome:
-        dispatcher = self._dispatcher
+    def _enter(self, arguments: Arguments) -> Outcome:
+        dispatcher, (function, x, out, name, options) = self._dispatcher, arguments
         if dispatcher.inside:  # a call in another thread, which did not need to queue
             self._wait_for_other_thread()
         if self._monitor.refusal:
-            return None, self._monitor.refusal_error(), None
+            return Outcome(error=self._monitor.refusal_error())
         tagged = callbacks.tag_name(name, self._id.members) if callbacks.origins else name
         before = dispatcher.calls
         try:
-            if not recorder.sinks:
-                return dispatcher.enter(function, x, out, tagged, **options), None, None
             call = partial(dispatcher.enter, function, x, out, tagged, **options)
-            label = function.label(name)
-            return recorder.record(self._id, before + 1, label, call, self._waited), None, None
+            return Outcome(
+                recorder.record(self._id, before + 1, function.label(name), call, self._waited)
+            )
         except BaseException as error:
             if dispatcher.calls == before:
                 raise
             mark_in_step(error)  # or else the dispatcher has broken the ring
-            return None, error, None
+            return Outcome(error=error)
 
     def _wait_for_other_thread(self, seconds: float = math.inf) -> None:
         while self._dispatcher.inside and (seconds := seconds - 0.001) > 0:
@@ -218,13 +221,13 @@ class Communicator:
     def _waited(self) -> float:
         return self._transport.traffic().waited_seconds
 
-    def _differentiate(self, *arguments: Any) -> Outcome | None:
+    def _differentiate(self, arguments: Arguments) -> Outcome:
         from ringcoll._calls.gradients import Gradients  # which imports torch
 
         def call(*args: Any, **options: Any) -> Any:
             return self.call(*args, **options)
 
-        return Gradients(self._executor.perform, call, self.size).track(*arguments)
+        return Gradients(self._runner, call, self.size).track(arguments)
 
     def _label(self) -> str:
         function = self._dispatcher.function
@@ -237,7 +240,6 @@ class Communicator:
 
     def _take_no_more_calls(self) -> None:
         self.call = lambda *args, **options: self._monitor.check_usable()
-        self._dispatcher.clear()
 
     def _stop(self, reason: str | None) -> None:
         """The process is leaving for `reason`, or has just been forked."""

@@ -26,6 +26,10 @@ class MismatchError(RingError):
     __module__ = "ringcoll"
 
 
+class LengthsError(MismatchError, ValueError):
+    """Another rank's chunk has not the length that a front end was told to expect."""
+
+
 class PeerError(RingError):
     """Another rank passed bad arguments, failed or left."""
 

@@ -2,9 +2,11 @@
 
 import importlib
 import sys
+from array import array
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-__all__ = ["NO_EXTENSION", "hash_bytes", "hash_text", "native"]
+__all__ = ["NO_EXTENSION", "as_bytes", "hash_bytes", "hash_text", "native"]
 
 NO_EXTENSION = "the C extension is not installed"
 
@@ -20,17 +22,23 @@ else:
         native, NO_EXTENSION = None, "the C extension needs the GIL, which is turned off"
 
 
-def _fnv1a(data: bytes, /) -> int:
-    """As a signed 64-bit number. csrc/native.h has the twin."""
+def _hash_bytes(data: bytes, /) -> int:
+    """As a signed 64-bit number. csrc/hash.h is the twin."""
     value = 0xCBF29CE484222325
-    for byte in data:
-        value = (value ^ byte) * 0x100000001B3 % 2**64
+    for word in array("Q", data + bytes(-len(data) % 8)):
+        value = (value ^ word) * 0x9E3779B97F4A7C15 % 2**64
+        value ^= value >> 32
     return value - (value >> 63 << 64)
 
 
-hash_bytes = native.hash_bytes if native else _fnv1a
+hash_bytes = native.hash_bytes if native else _hash_bytes
+
+
+def as_bytes(words: Iterable[int]) -> bytes:
+    return array("q", words).tobytes()
 
 
 def hash_text(text: str) -> int:
     """The same in every process, which `hash` of a string is not."""
-    return hash_bytes(text.encode(errors="surrogatepass"))
+    data = text.encode(errors="surrogatepass")
+    return hash_bytes(as_bytes([len(data)]) + data)

@@ -6,7 +6,7 @@ import weakref
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
-from ringcoll._calls.options import Function
+from ringcoll._calls.functions import Function
 from ringcoll._communicator import Communicator, Stats
 from ringcoll._errors import RingError, is_in_step, summarize
 from ringcoll._runtime.lock import Lock

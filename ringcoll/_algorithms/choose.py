@@ -32,9 +32,7 @@ class Collective(Enum):
 
 
 class Algorithm(Enum):
-    FOLD = auto()
-    DIRECT = auto()
-    RING = auto()
+    FOLD, DIRECT, RING = range(3)
 
     __hash__ = object.__hash__
 
@@ -47,6 +45,12 @@ class Limits(NamedTuple):
     fold_bytes: int  # of one rank's payload
     direct_bytes: float  # of one chunk
 
+    def algorithm(self, payload: float, chunk: int) -> Algorithm:
+        """All ranks must pass the same sizes, in bytes. csrc/plans.c has the twin."""
+        if payload <= self.fold_bytes:
+            return Algorithm.FOLD
+        return Algorithm.DIRECT if chunk <= self.direct_bytes else Algorithm.RING
+
 
 class Chooser:
     """It keeps the schedules that it has made. There are only a few for each root."""
@@ -55,13 +59,8 @@ class Chooser:
         self.me, self.limits = me, limits
         self._schedules: dict[tuple[Collective, Algorithm, int], Schedule] = {}
 
-    def choose(self, collective: Collective, root: int, payload: float, chunk: int) -> Schedule:
-        """All ranks must pass the same sizes, in bytes."""
-        limits = self.limits
-        if payload <= limits.fold_bytes:
-            key = collective, _FOLD, root
-        else:
-            key = collective, _DIRECT if chunk <= limits.direct_bytes else _RING, root
+    def schedule(self, collective: Collective, algorithm: Algorithm, root: int) -> Schedule:
+        limits, key = self.limits, (collective, algorithm, root)
         if not (schedule := self._schedules.get(key)):
             schedule = make_schedule(self.me, *key)
             share = limits.buffer_bytes // messages_in_flight(schedule.depth)
@@ -71,7 +70,6 @@ class Chooser:
         return schedule
 
 
-_FOLD, _DIRECT, _RING = Algorithm
 _SCATTERING = (Collective.REDUCE_SCATTER, Collective.ALL_TO_ALL, Collective.SCATTER)
 
 

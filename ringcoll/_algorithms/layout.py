@@ -14,8 +14,7 @@ from typing import NamedTuple
 Shape = tuple[int, ...]
 
 # (rows, lengths, unit): an array seen as [rows, sum(lengths), unit], with a chunk for each length.
-# With only one length, every chunk number means the whole array. A call makes several of these,
-# and a named tuple would take five times as long.
+# With only one length, every chunk number means the whole array.
 Cut = tuple[int, tuple[int, ...], int]
 
 

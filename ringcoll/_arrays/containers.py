@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ringcoll._extension import hash_text
+from ringcoll._extension import as_bytes, hash_bytes, hash_text
 
 # From the outside in: positions in sequences, and the reprs of keys in dicts.
 Path = tuple[int | str, ...]
@@ -33,24 +33,39 @@ class Structure:
     """All that there is to a group besides its leaves, none of which it keeps alive."""
 
     skeleton: _Skeleton
-    is_dict: bool = False
-    paths: list[Path] | None = None  # in the shared order; None for a flat list or tuple
-    order: list[int] | None = None  # each leaf's position in the container, unless it is the same
-
-    def digest(self) -> int:
-        return 0 if self.paths is None else hash_text(str((self.is_dict, self.paths)))
+    is_dict: bool
+    # These two are in the shared order: that of the places if a leaf is in a dict.
+    paths: list[Path]
+    places: list[int]  # the paths' hashes
+    order: list[int] | None  # each leaf's position in the container, unless it is the same
 
     def name(self, index: int) -> str:
-        first, *rest = self.paths[index] if self.paths else (index,)
-        return str(first) + "".join(f"[{key}]" for key in rest)
+        return name_of(self.paths[index])
+
+    def is_flat(self) -> bool:
+        return not self.is_dict and self.paths == [(index,) for index in range(len(self.paths))]
 
     def rebuild(self, leaves: list[Any]) -> Any:
         if self.order:
             shared, leaves = leaves, leaves.copy()
             for position, leaf in zip(self.order, shared):
                 leaves[position] = leaf
-        make, members = self.skeleton
-        return _build(self.skeleton, iter(leaves)) if members else make(leaves)
+        return _build(self.skeleton, iter(leaves))
+
+
+class _Leaf(NamedTuple):
+    value: Any
+    path: Path
+    place: int
+
+
+def name_of(path: Path) -> str:
+    return str(path[0]) + "".join(f"[{key}]" for key in path[1:])
+
+
+def place_of(steps: tuple[int, ...]) -> int:
+    """From a path's positions, and its keys' hashes. csrc/operands.c has the twin."""
+    return hash_bytes(as_bytes(steps))
 
 
 def flatten(group: object, what: str, like: object = None) -> tuple[list[Any], Structure]:
@@ -58,18 +73,13 @@ def flatten(group: object, what: str, like: object = None) -> tuple[list[Any], S
     if not isinstance(group, list | tuple | Mapping):
         kind = type(group).__name__
         raise TypeError(f"{what} must be a list, tuple or dict of tensors, not {kind}")
-    if isinstance(group, list | tuple):
-        leaves = list(group)
-        if not any(issubclass(kind, list | tuple | Mapping) for kind in set(map(type, leaves))):
-            return leaves, Structure((maker_of(group), []))
-    leaves, paths = [], list[Path]()
-    structure = Structure(_walk(group, like, (), leaves, paths), isinstance(group, Mapping))
-    if structure.is_dict or paths != [(index,) for index in range(len(paths))]:
-        structure.paths = sorted(paths)
-        if structure.paths != paths:
-            structure.order = sorted(range(len(paths)), key=paths.__getitem__)
-            leaves = [leaves[position] for position in structure.order]
-    return leaves, structure
+    leaves, order = list[_Leaf](), None
+    skeleton = _walk(group, like, (), (), leaves)
+    if any(str in map(type, leaf.path) for leaf in leaves):
+        order = sorted(range(len(leaves)), key=lambda position: leaves[position].place)
+        leaves = [leaves[position] for position in order]
+    values, paths, places = map(list, zip(*leaves)) if leaves else ([], [], [])
+    return values, Structure(skeleton, isinstance(group, Mapping), paths, places, order)
 
 
 def maker_of(container: Any) -> Callable[[list[Any]], Any]:
@@ -84,39 +94,44 @@ def maker_of(container: Any) -> Callable[[list[Any]], Any]:
 
 
 def _filled(empty: dict[Any, Any], keys: list[Any], members: list[Any]) -> dict[Any, Any]:
-    if type(empty) is dict:
-        return dict(zip(keys, members))
     filled = copy.copy(empty)
     for key, member in zip(keys, members):
         filled[key] = member
     return filled
 
 
-def _walk(group: Any, like: Any, path: Path, leaves: list[Any], paths: list[Path]) -> _Skeleton:
+def _walk(
+    group: Any, like: Any, path: Path, steps: tuple[int, ...], leaves: list[_Leaf]
+) -> _Skeleton:
     members: list[_Skeleton | None] = []
     depth = deeper(len(path))
-    for step, key, member in _members(group):
+    for name, step, key, member in _members(group):
         other = _member_of(like, key) if like is not None else None
         if (
             type(member) is np.ndarray
             or not _is_container(member, depth)
             or hasattr(other, "shape")
         ):
-            leaves.append(member)
-            paths.append((*path, step))
+            leaves.append(_Leaf(member, (*path, name), place_of((*steps, step))))
             members.append(None)
         else:
-            members.append(_walk(member, other, (*path, step), leaves, paths))
-    return maker_of(group), members if any(members) or path else []
+            members.append(_walk(member, other, (*path, name), (*steps, step), leaves))
+    return maker_of(group), members
 
 
-def _members(group: Any) -> Iterable[tuple[int | str, Any, Any]]:
+def _members(group: Any) -> Iterable[tuple[int | str, int, Any, Any]]:
     if not isinstance(group, Mapping):
-        return [(index, index, member) for index, member in enumerate(group)]
-    texts = [repr(key.item() if isinstance(key, np.generic) else key) for key in group]
+        return [(index, index, index, member) for index, member in enumerate(group)]
+    keys = [key.item() if isinstance(key, np.generic) else key for key in group]
+    texts = list(map(repr, keys))
     if len(set(texts)) < len(texts):
         raise ValueError("the dict's keys must have distinct reprs, by which ranks match them")
-    return zip(texts, group, group.values())
+    # C hashes a string where it lies, without making its repr.
+    steps = [
+        hash_text(key) if isinstance(key, str) and text == str.__repr__(key) else ~hash_text(text)
+        for key, text in zip(keys, texts)
+    ]
+    return zip(texts, steps, group, group.values())
 
 
 def _member_of(group: Any, key: Any) -> Any:

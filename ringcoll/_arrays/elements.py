@@ -4,6 +4,7 @@ import pickle
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -37,10 +38,6 @@ class Element:
     def is_inexact(self) -> bool:
         return self.is_half or self.storage.kind in "fc"
 
-    def packed(self) -> str | bytes:
-        """For `unpack_element` on another rank."""
-        return self.name if self.is_number else pickle.dumps(self.storage)
-
 
 # NumPy has no bfloat16 of its own, and ml_dtypes is optional.
 BFLOAT16 = Element("bfloat16", np.dtype(np.uint16))
@@ -59,7 +56,7 @@ def element_of(dtype: np.dtype[Any]) -> Element:
         raise TypeError(f"dtype {dtype} is not supported")
     if dtype.kind in "biufc":
         return Element(dtype.name, np.dtype(dtype.name))
-    storage = np.dtype((np.void, dtype) if dtype.names else dtype).newbyteorder("=")
+    storage = _native_form(dtype)
     # The name of a record lists its padding, but not whether it was asked to be aligned.
     with suppress(ValueError):  # fields that are out of order have no such list
         if storage.names:
@@ -76,16 +73,20 @@ def has_gaps(dtype: np.dtype[Any]) -> bool:
     return filled != dtype.itemsize or any(has_gaps(field.base) for field in fields)
 
 
-def unpack_element(packed: str | bytes) -> Element:
-    if packed == BFLOAT16.name:
-        return BFLOAT16
-    return element_of(np.dtype(packed if isinstance(packed, str) else pickle.loads(packed)))
+def pack_dtype(element: Element, dtype: np.dtype[Any]) -> str | bytes:
+    """For another rank. Dtypes that are equal, and so have one element, may differ in metadata."""
+    is_named = element is BFLOAT16 or (element.is_number and not dtype.metadata)
+    return element.name if is_named else pickle.dumps(_native_form(dtype))
 
 
-def dtype_of(element: Element) -> np.dtype[Any]:
-    if element is not BFLOAT16:
-        return element.storage
-    import ml_dtypes
+def unpack_dtype(packed: str | bytes, for_torch: bool) -> tuple[Element, np.dtype[Any]]:
+    if packed != BFLOAT16.name:
+        dtype = np.dtype(packed if isinstance(packed, str) else pickle.loads(packed))
+        return element_of(dtype), dtype
+    return BFLOAT16, BFLOAT16.storage if for_torch else np.dtype(
+        import_module("ml_dtypes").bfloat16
+    )
 
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return dtype
+
+def _native_form(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype((np.void, dtype) if dtype.names else dtype).newbyteorder("=")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ringcoll._arrays import staging, torch_tensors
-from ringcoll._arrays.elements import Array, Element, dtype_of, element_of
+from ringcoll._arrays.elements import Array, Element, element_of
 from ringcoll._arrays.meaning import Meaning, is_stacked, meaning_of, refuse_mask
 from ringcoll._arrays.overlap import overlaps_itself
 from ringcoll._arrays.recording import refuse_recording
@@ -18,7 +18,7 @@ PYTHON_SCALARS = {bool, int, float, complex, str, bytes}
 
 
 class Kind(Enum):
-    """What a result is given back as."""
+    """What a result is given back as. csrc/operands.h has the same numbers."""
 
     ARRAY, PYTHON_VALUE, NUMPY_SCALAR, TENSOR = range(4)
 
@@ -35,8 +35,6 @@ class Operand:
     element: Element
     kind: Kind = ARRAY
     meaning: Meaning | None = None
-    # False if the numbers came from more than the value's memory: a list's, or a lazy view's.
-    is_direct: bool = True
     host: Any = None  # the tensor that `array` views in place of a CUDA tensor
 
 
@@ -55,7 +53,7 @@ def read_input(value: Any) -> Operand:
     refuse_mask(array := np.asanyarray(value))
     if array.dtype.kind in "fcSU":
         _refuse_changed(value, array.dtype)
-    return Operand(value, np.asarray(array), element_of(array.dtype), ARRAY, meaning, False)
+    return Operand(value, np.asarray(array), element_of(array.dtype), ARRAY, meaning)
 
 
 def _refuse_changed(value: Any, dtype: np.dtype[Any]) -> None:
@@ -105,16 +103,17 @@ def _read_tensor(value: Any, stage: Callable[[Any], Any]) -> Operand:
     if value.is_cuda:
         torch_tensors.check(value)
         host = stage(value)
-        return Operand(value, *torch_tensors.view(host), TENSOR, meaning, False, host)
-    resolved = value.resolve_conj().resolve_neg()
-    is_direct = resolved is value and not meaning
-    return Operand(value, *torch_tensors.view(resolved), TENSOR, meaning, is_direct)
+        return Operand(value, *torch_tensors.view(host), TENSOR, meaning, host)
+    return Operand(value, *torch_tensors.view(value.resolve_conj().resolve_neg()), TENSOR, meaning)
 
 
 def stand_in(
-    shape: tuple[int, ...], element: Element, kind: Kind, meaning: Meaning | None
+    shape: tuple[int, ...],
+    element: Element,
+    dtype: np.dtype[Any],
+    kind: Kind,
+    meaning: Meaning | None,
 ) -> Operand:
     """For an input that only another rank has."""
-    dtype = element.storage if kind is TENSOR else dtype_of(element)
     array: Array = np.ndarray(shape, dtype, bytes(dtype.itemsize), 0, (0,) * len(shape))
     return Operand(None, array, element, kind, meaning)

@@ -1,9 +1,8 @@
 """torch tensors as NumPy arrays. torch is used only if the program has imported it."""
 
-import math
 import sys
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
@@ -11,10 +10,6 @@ import numpy as np
 
 from ringcoll._arrays.elements import BFLOAT16, Array, Element, element_of
 from ringcoll._extension import native
-
-# NumPy asks for huge pages from this size on; torch never does, and its page faults cost more
-# than the collective.
-_HUGE_PAGES_FROM_BYTES = 4 << 20
 
 
 class RequiresGrad(Exception):
@@ -65,7 +60,7 @@ class _Memory:
 def check(tensor: Any) -> Element:
     """It raises unless the tensor can travel."""
     torch = sys.modules["torch"]
-    element = _element(tensor.dtype)
+    element = element_for(tensor.dtype)
     if not (tensor.is_cpu or tensor.is_cuda):
         raise TypeError(f"the tensor is on {tensor.device}: ringcoll takes CPU and CUDA tensors")
     if tensor.layout != torch.strided or tensor.is_nested:
@@ -95,22 +90,14 @@ def mark_written(tensors: list[Any]) -> None:
             increment(tensor)
 
 
-def maker(like: Any, shape: tuple[int, ...], element: Element) -> Callable[[Any], Any]:
-    """The quickest way to get a new output, as a function of an input such as `like`."""
+def new_tensor(like: Any, shape: tuple[int, ...], element: Element) -> Any:
     import torch
 
-    large = math.prod(shape) * element.storage.itemsize >= _HUGE_PAGES_FROM_BYTES
-    if like is not None and like.shape == shape and like.is_contiguous() and not large:
-        return torch.empty_like  # type: ignore[no-any-return]
-    return partial(_new_tensor, shape, getattr(torch, element.name), large)
-
-
-def _new_tensor(shape: tuple[int, ...], dtype: Any, large: bool, like: Any) -> Any:
-    torch = sys.modules["torch"]
+    dtype = getattr(torch, element.name)
     tensor = (
         torch.empty(shape, dtype=dtype, device="cpu") if like is None else like.new_empty(shape)
     )
-    if native and large:
+    if native:
         native.prefer_huge_pages(tensor.data_ptr(), tensor.numel() * tensor.element_size())
     return tensor
 
@@ -120,10 +107,10 @@ def _in_forward_mode() -> bool:
 
 
 @cache
-def _element(dtype: Any) -> Element:
+def element_for(dtype: Any) -> Element:
     torch = sys.modules["torch"]
     if native:
-        _admit_to_cache(torch)
+        _admit_to_c(torch)
     if dtype == torch.bfloat16:
         return BFLOAT16
     try:
@@ -132,25 +119,26 @@ def _element(dtype: Any) -> Element:
         raise TypeError(f"dtype {dtype} is not supported") from None
 
 
-def _admit_to_cache(torch: Any) -> None:
-    """Tell csrc/fingerprint.c of everything that this package asks of a tensor and DLPack hides."""
+def _admit_to_c(torch: Any) -> None:
+    """Tell csrc/tensors.c of everything that this package asks of a tensor and DLPack hides."""
     tensor, forward_ad, fx = torch.Tensor, torch.autograd.forward_ad, torch.fx._symbolic_trace
     in_jit, in_func = torch._C._is_tracing, torch._C._are_functorch_transforms_active
-    grad_enabled = torch.is_grad_enabled
 
-    def modes() -> int | None:
-        """None gives no fingerprint: any tensor may then have a tangent, or be recorded."""
-        if forward_ad._current_level >= 0 or fx._is_fx_tracing_flag or in_jit() or in_func():
-            return None
-        return 1 if grad_enabled() else 0
+    def may_record() -> Any:
+        """Whether any tensor may have a tangent, or be traced."""
+        return forward_ad._current_level >= 0 or fx._is_fx_tracing_flag or in_jit() or in_func()
 
-    names = (tensor.has_names,) if hasattr(tensor, "has_names") else ()
     native.admit_torch(
-        getattr(tensor, "__dlpack_c_exchange_api__", None),
-        tensor,
-        torch.nn.Parameter,
-        (attrgetter("requires_grad"), tensor.is_neg, *names),
-        (tensor.is_conj,),  # of complex tensors
-        modes,
-        torch._C._increment_version,  # as mark_written, in every release that has that API
+        exchange=getattr(tensor, "__dlpack_c_exchange_api__", None),
+        tensor=tensor,
+        parameter=torch.nn.Parameter,
+        requires_grad=attrgetter("requires_grad"),
+        is_grad_enabled=torch.is_grad_enabled,
+        is_neg=tensor.is_neg,
+        is_conj=tensor.is_conj,
+        has_names=getattr(tensor, "has_names", None),
+        may_record=may_record,
+        empty_like=torch.empty_like,
+        new_empty=tensor.new_empty,
+        mark_written=torch._C._increment_version,  # in every release that has that exchange
     )

@@ -12,11 +12,11 @@ from ringcoll._algorithms.choose import Collective
 from ringcoll._algorithms.layout import Cut, along, balanced, whole
 from ringcoll._arrays.elements import Array, element_of
 from ringcoll._calls.buffers import Buffers
-from ringcoll._calls.call import Call
-from ringcoll._calls.planning import Planner
+from ringcoll._calls.describe import Description
+from ringcoll._calls.plan import Planner
 from ringcoll._kernels.adasum import Tree
 from ringcoll._kernels.kernel import kernel_for
-from ringcoll._kernels.work import Tensor, Work
+from ringcoll._kernels.work import TensorCuts, Work
 from ringcoll._ops import Sum
 
 # Below this squared norm a tensor counts as zero, and its coefficient is 1.
@@ -24,15 +24,15 @@ _SMALLEST_SQUARED_NORM = 1.5e-154
 _DOUBLE = kernel_for(element_of(np.dtype(float)), Sum, wide=False)
 
 
-class Adasum:
+class AdasumCall:
     """`collecting` brings this rank the others' chunks, and `finish` does the rest."""
 
     def __init__(
-        self, call: Call, tensors: list[Tensor], buffers: Buffers, planner: Planner, name: int
+        self, call: Description, tensors: list[TensorCuts], buffers: Buffers, planner: Planner
     ) -> None:
         self._call, self._tensors, self._planner = call, tensors, planner
         self._outputs = buffers.outputs
-        rank, ranks = planner.rank, planner.ranks
+        rank, ranks = planner.me.rank, call.ranks
         self._trees: list[Tree] = []
         self._results: list[Array] = []
         stacked, collected = [], []
@@ -41,17 +41,18 @@ class Adasum:
             own = np.ascontiguousarray(_chunk(x.view(storage), cut, rank))
             others = np.empty((ranks - 1, own.size), storage)
             lengths = tuple(0 if each == rank else own.size for each in range(ranks))
-            stacked.append((kernel, cut, (1, lengths, 1)))
+            stacked.append(TensorCuts(kernel, cut, (1, lengths, 1)))
             collected.append(others)
             leaves = [*others[:rank], own, *others[rank:]]
             self._trees.append(Tree(leaves, kernel.element, planner.use_native))
             kept = np.empty_like(own) if out is None else _chunk(out.view(storage), target, rank)
             self._results.append(kept)
-        plan = planner.plan_within_call(Collective.COLLECT, stacked, digest=call.digest())
-        self.collecting = planner.bind(plan, buffers.inputs, collected, name)
+        self.collecting = planner.within_call(Collective.COLLECT).bind(
+            stacked, buffers.inputs, collected
+        )
 
     def finish(self, run: Callable[[Work], None]) -> None:
-        ranks, span = self._planner.ranks, 1
+        ranks, span = self._call.ranks, 1
         with np.errstate(all="ignore"):
             while span < ranks:
                 firsts = range(0, ranks - span, 2 * span)
@@ -64,22 +65,21 @@ class Adasum:
                 span *= 2
             for tree, result in zip(self._trees, self._results):
                 tree.write_root(result)
-        options = self._call.options
-        if options.collective is not Collective.REDUCE_SCATTER:
-            collective = Collective.ALL_GATHER if options.root is None else Collective.GATHER
+        root = self._call.signature.root
+        if not self._call.rules.cuts:
+            collective = Collective.ALL_GATHER if root is None else Collective.GATHER
             tensors = [
-                (kernel, whole(result.shape), cut)
+                TensorCuts(kernel, whole(result.shape), cut)
                 for (kernel, _, cut), result in zip(self._tensors, self._results)
             ]
-            plan = self._planner.plan_within_call(collective, tensors, root=options.root or 0)
-            run(self._planner.bind(plan, self._results, self._outputs))
+            plan = self._planner.within_call(collective, root=root or 0)
+            run(plan.bind(tensors, self._results, self._outputs))
 
     def _summing(self, arrays: list[Array]) -> Work:
         """Cut between rows, so that equal values within a row give equal sums."""
-        cuts = [along(x.shape, 0, balanced(len(x), self._planner.ranks)) for x in arrays]
-        tensors = [(_DOUBLE, cut, cut) for cut in cuts]
-        plan = self._planner.plan_within_call(Collective.ALLREDUCE, tensors, Sum)
-        return self._planner.bind(plan, arrays, arrays)
+        cuts = [along(x.shape, 0, balanced(len(x), self._call.ranks)) for x in arrays]
+        tensors = [TensorCuts(_DOUBLE, cut, cut) for cut in cuts]
+        return self._planner.within_call(Collective.ALLREDUCE, Sum).bind(tensors, arrays, arrays)
 
 
 def _chunk(array: Array, cut: Cut, rank: int) -> Array:

@@ -1,36 +1,18 @@
 """What the ranks tell each other when their digests differ, and the verdict that all reach."""
 
-import marshal
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeVar
 
 from ringcoll._algorithms.layout import balanced
-from ringcoll._calls.call import Call
+from ringcoll._calls.describe import Description
 from ringcoll._calls.python_values import Offer, Own
 from ringcoll._calls.shapes import ANY
 from ringcoll._errors import MismatchError, PeerError, RingError, name_ranks, summarize
 
 _MOST_GROUPS_NAMED = 5
 _Value = TypeVar("_Value", bound=Hashable)
-
-
-def note_of(call: Call) -> bytes:
-    """What the others cannot know of this call: its lengths, or the root's shape and dtype."""
-    if not call.is_exact:
-        return b""
-    if call.rules.lengths_vary:
-        return marshal.dumps((call.digest(), call.extents))
-    if call.rules.only_root_reads and not call.function.grouped:
-        return marshal.dumps((call.options.digest, call.described() if call.is_root else None))
-    return b""
-
-
-def read_notes(notes: list[bytes]) -> Sequence[Any] | None:
-    """Each rank's news, if all are making the same call."""
-    digests, news = zip(*map(marshal.loads, notes))
-    return news if digests.count(digests[0]) == len(digests) else None
 
 
 class Claim(NamedTuple):
@@ -41,7 +23,7 @@ class Claim(NamedTuple):
     offers: tuple[Offer, ...]
 
     @classmethod
-    def of(cls, call: Call) -> "Claim":
+    def of(cls, call: Description) -> "Claim":
         return cls(tuple(_option_facts(call)), tuple(_tensor_facts(call)), call.offers())
 
 
@@ -106,23 +88,28 @@ def _ranks_by_value(values: Sequence[_Value]) -> list[tuple[_Value, list[int]]]:
     return sorted(groups.items(), key=lambda group: -len(group[1]))
 
 
-def _option_facts(call: Call) -> Iterator[str]:
-    function, name = call.function, None if call.name is None else str(call.name)
+def _option_facts(call: Description) -> Iterator[str]:
+    function, _, _, name, _ = call.arguments
+    name = None if name is None else str(name)
     yield f"called {function.name}"
     yield f"passed name={name!r} to {function.name}"
-    for field, value in call.options.facts():
+    for field, value in call.signature.facts():
         yield f"passed {field}={value} to {function.label(name)}"
 
 
-def _tensor_facts(call: Call) -> Iterator[str]:
-    structure, called = call.structure, call.function.label(call.name and str(call.name))
+def _tensor_facts(call: Description) -> Iterator[str]:
+    function, _, _, name, _ = call.arguments
+    structure, called = call.structure, function.label(name and str(name))
+    indices = sorted(
+        range(len(call.inputs)), key=structure.paths.__getitem__ if structure else None
+    )
     if structure:
         yield f"passed {'a dict' if structure.is_dict else 'a list'} to {called}"
     yield f"passed a group of {len(call.inputs)} to {called}"
-    for index in range(len(call.inputs)) if structure else ():
+    for index in indices if structure else ():
         yield f"passed the key {structure and structure.name(index)} to {called}"
-    for index, (operand, spec) in enumerate(zip(call.inputs, call.specs)):
-        shape, axis, sizes, joined = spec
+    for index in indices:
+        operand, (shape, axis, sizes, joined) = call.inputs[index], call.splits[index].agreed()
         where = f"for tensor {structure.name(index)} to {called}" if structure else f"to {called}"
         yield f"passed axis={joined if axis == ANY else axis} {where}"
         yield f"passed concat_axis={joined} {where}"

@@ -1,21 +1,18 @@
 """Which overlaps between a call's inputs and outputs are allowed."""
 
-from collections.abc import Collection
-
 import numpy as np
 
-from ringcoll._algorithms.choose import Collective
 from ringcoll._arrays.elements import Array
 from ringcoll._arrays.operands import Operand
 from ringcoll._arrays.overlap import Use, has_conflict, view_of
-from ringcoll._calls.call import Call
-from ringcoll._calls.shapes import ANY, Spec
-from ringcoll._kernels.work import Tensor
+from ringcoll._calls.describe import Description
+from ringcoll._calls.shapes import ANY, Split
+from ringcoll._kernels.work import TensorCuts
 
 
 def needs_copies(
-    call: Call, outputs: list[Operand], tensors: list[Tensor], rank: int
-) -> tuple[Collection[int], Collection[int]]:
+    call: Description, outputs: list[Operand], tensors: list[TensorCuts], rank: int
+) -> tuple[set[int], set[int]]:
     """The inputs that must be read from a copy, and those that repeat an earlier one in place.
 
     An output may be exactly its own input, or the one may be this rank's chunk of the other.
@@ -27,17 +24,16 @@ def needs_copies(
             np.may_share_memory(read, written) and np.shares_memory(read, written)
         ):
             continue
-        if read is not written and not _in_place(
-            read, written, call.specs[index], tensors[index], rank
-        ):
+        fits = read is written or _in_place(read, written, call.splits[index], tensors[index], rank)
+        if not (fits or call.options.may_overlap):
             raise ValueError(
                 "out partly overlaps x: it must be exactly its input or separate memory, "
                 "or the one must be this rank's chunk of the other"
             )
-        if call.options.collective is Collective.ALL_TO_ALL:  # it writes chunks not yet sent
+        if not fits or (call.rules.cuts and call.rules.joins):  # which writes chunks not yet sent
             copied.add(index)
     if len(pairs) < 2:
-        return copied, ()
+        return copied, set()
 
     uses, seen, repeats = [], set(), set()
     for index, (read, written) in enumerate(pairs):
@@ -58,12 +54,12 @@ def needs_copies(
     return copied | repeats, repeats
 
 
-def _in_place(read: Array, written: Array, spec: Spec, tensor: Tensor, rank: int) -> bool:
-    _, axis, lengths, joined = spec
+def _in_place(read: Array, written: Array, split: Split, tensor: TensorCuts, rank: int) -> bool:
+    _, axis, lengths, joined = split
     if axis != ANY and joined == ANY:
         read = _chunk(read, axis, lengths, rank)
     elif joined != ANY and axis == ANY:
-        read, written = np.atleast_1d(read), _chunk(written, joined, tensor[2][1], rank)
+        read, written = np.atleast_1d(read), _chunk(written, joined, tensor.output[1], rank)
     elif axis != ANY and read.flags.c_contiguous and written.flags.c_contiguous:
         read, written = read.reshape(-1), written.reshape(-1)  # a transpose changes the shape
     return view_of(read) == view_of(written)

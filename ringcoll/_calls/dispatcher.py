@@ -1,20 +1,19 @@
-"""Lets one call at a time into a ring. csrc/py_dispatcher.c is the twin, and adds a cache."""
+"""Lets one call at a time into a ring. csrc/py_dispatcher.c is the twin."""
 
 from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
-from ringcoll._calls.executor import Outcome, Perform
-from ringcoll._calls.options import Function
+from ringcoll._calls.describe import Arguments
+from ringcoll._calls.functions import Function
+from ringcoll._calls.run import Outcome, Runner
 from ringcoll._runtime.float_mode import in_default_float_mode
-
-InOrder = Callable[[Function, Any, Any, Any, dict[str, Any]], Outcome]
 
 
 class Dispatcher:
     """`in_order` waits for the earlier calls, and then comes back through `enter`.
 
-    Whatever it or `perform` raises has cut a call short on this rank alone, and goes to `abandon`.
+    Whatever it or the runner raises has cut a call short on this rank alone, and goes to `abandon`.
     """
 
     inside = 0  # the thread that is in a call
@@ -23,14 +22,17 @@ class Dispatcher:
     name: Any = None
 
     def __init__(
-        self, in_order: InOrder, perform: Perform, abandon: Callable[[BaseException], None]
+        self,
+        in_order: Callable[[Arguments], Outcome],
+        abandon: Callable[[BaseException], None],
+        runner: Runner,
     ) -> None:
-        self._in_order, self._perform, self._abandon = in_order, perform, abandon
+        self._in_order, self._abandon, self._runner = in_order, abandon, runner
         self._failure: BaseException | None = None  # until `abandon` has had it undisturbed
 
     def call(self, function: Function, x: Any, out: Any, name: Any, /, **options: Any) -> Any:
         try:
-            result, error, _ = self._in_order(function, x, out, name, options)
+            result, error = self._in_order(Arguments(function, x, out, name, options))
         except BaseException as failure:
             try:
                 self._abandon(failure)
@@ -48,8 +50,8 @@ class Dispatcher:
             self.inside, self.function, self.name = thread, function, name
             self.calls += 1
             self._report_failure()
-            arguments = function, x, out, name, options, False
-            result, error, _ = in_default_float_mode(self._perform, *arguments)
+            arguments = Arguments(function, x, out, name, options)
+            result, error = in_default_float_mode(self._runner.run, arguments)
         except BaseException as failure:
             self._failure = self._failure or failure
             self._report_failure()
@@ -59,9 +61,6 @@ class Dispatcher:
         if error is not None:
             raise error
         return result
-
-    def clear(self) -> None:
-        """There is no cache here."""
 
     def _report_failure(self) -> None:
         if self._failure is not None:

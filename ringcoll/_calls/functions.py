@@ -1,7 +1,22 @@
 """The public functions, as the core knows them."""
 
+from dataclasses import dataclass
+
 from ringcoll._algorithms.choose import Collective
-from ringcoll._calls.options import Function
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Function:
+    """With no collective, the call only carries a Refusal."""
+
+    name: str
+    collective: Collective | None
+    grouped: bool = False
+
+    def label(self, name: object) -> str:
+        """A call of it, as messages name it."""
+        return self.name if name is None else f"{self.name} {name!r}"
+
 
 ALLREDUCE = Function("allreduce", Collective.ALLREDUCE)
 REDUCE_SCATTER = Function("reduce_scatter", Collective.REDUCE_SCATTER)

@@ -13,12 +13,21 @@ from ringcoll._algorithms.choose import Collective
 from ringcoll._arrays.containers import flatten
 from ringcoll._arrays.torch_tensors import is_tensor
 from ringcoll._autograd import differentiable, on_present
-from ringcoll._calls.executor import Outcome, Perform
-from ringcoll._calls.functions import GROUPED_ALL_GATHER, GROUPED_ALLREDUCE, GROUPED_REDUCE_SCATTER
-from ringcoll._calls.options import Function
+from ringcoll._calls.describe import Arguments
+from ringcoll._calls.functions import (
+    GROUPED_ALL_GATHER,
+    GROUPED_ALLREDUCE,
+    GROUPED_REDUCE_SCATTER,
+    Function,
+)
+from ringcoll._calls.run import Outcome, Runner
 from ringcoll._ops import Average, Sum, resolve_op
 
 _DIFFERENTIABLE = (Collective.ALLREDUCE, Collective.REDUCE_SCATTER, Collective.ALL_GATHER)
+_NO_GRADIENT = (
+    "the tensor requires grad, and only allreduce, reduce_scatter and all_gather have "
+    "gradients, with Sum or Average and no out=: pass tensor.detach(), or use no_grad()"
+)
 
 
 class _InStep(Exception):
@@ -27,30 +36,24 @@ class _InStep(Exception):
 
 @dataclass
 class Gradients:
-    """The forward pass runs inside a call, by `perform`. The backward pass makes its own."""
+    """The forward pass runs inside a call. The backward pass makes its own, with `call`."""
 
-    perform: Perform
+    runner: Runner
     call: Callable[..., Any]
     ranks: int
 
-    def track(
-        self, function: Function, x: Any, out: Any, name: Any, options: dict[str, Any]
-    ) -> Outcome | None:
-        """None if the call has no gradient."""
-        op = resolve_op(options.get("op", Sum))
-        if (
-            out is not None
-            or function.collective not in _DIFFERENTIABLE
-            or op not in (Sum, Average)
-        ):
-            return None
+    def track(self, arguments: Arguments) -> Outcome:
+        function, x, out, name, options = arguments
+        is_linear = resolve_op(options.get("op", Sum)) in (Sum, Average)
+        if out is not None or function.collective not in _DIFFERENTIABLE or not is_linear:
+            return self.runner.refuse(arguments, TypeError(_NO_GRADIENT))
         inputs, structure = flatten(x, "xs") if function.grouped else ([x], None)
         extras: list[Any] = []
 
         def forward(xs: list[Any]) -> list[Any]:
             xs = [x.detach() if is_tensor(x) else x for x in xs]
             group = structure.rebuild(xs) if structure else xs[0]
-            result, error, _ = self.perform(function, group, None, name, options, False)
+            result, error = self.runner.run(arguments._replace(x=group))
             if error is not None:
                 raise _InStep(error)
             if options.get("return_sizes"):
@@ -61,9 +64,9 @@ class Gradients:
         try:
             results = differentiable(forward, on_present(backward), inputs)
         except _InStep as carrier:
-            return None, carrier.args[0], None
+            return Outcome(error=carrier.args[0])
         result = structure.rebuild(results) if structure else results[0]
-        return (result, *extras) if extras else result, None, None
+        return Outcome((result, *extras) if extras else result)
 
     def _backward(
         self, function: Function, inputs: list[Any], name: Any, options: dict[str, Any]

@@ -20,7 +20,7 @@ from ringcoll._algorithms.steps import Position
 from ringcoll._algorithms.two_level import order_of
 from ringcoll._arrays.elements import Array, element_of
 from ringcoll._arrays.operands import PYTHON_SCALARS, PYTHON_VALUE, TENSOR, Operand, ends_in_zero
-from ringcoll._calls.options import Options
+from ringcoll._calls.options import Signature
 from ringcoll._ops import Adasum, Average, MaxLoc, MinLoc, Op, check_op, identity_of
 
 _INT64, _FLOAT64, _PAIR = np.dtype(np.int64), np.dtype(np.float64), np.dtype("f8,i8")
@@ -90,8 +90,7 @@ def read_python_value(value: Any, integers: IntegerRule) -> tuple[Operand, bool]
     else:
         is_exact = not ends_in_zero(value)
         array = np.asarray(value if is_exact else kind())
-    is_direct = kind in PYTHON_SCALARS
-    return Operand(value, array, element_of(array.dtype), PYTHON_VALUE, None, is_direct), is_exact
+    return Operand(value, array, element_of(array.dtype), PYTHON_VALUE), is_exact
 
 
 class Own(NamedTuple):
@@ -121,21 +120,21 @@ class Substitute(NamedTuple):
 
 
 def reconcile(
-    tensors: Mapping[int, Sequence[Offer]], options: Options, me: Position
+    tensors: Mapping[int, Sequence[Offer]], signature: Signature, me: Position
 ) -> dict[int, Substitute]:
     """From every rank's offer for each of these tensors."""
-    found = {index: _substitute(offers, options, me) for index, offers in tensors.items()}
+    found = {index: _substitute(offers, signature, me) for index, offers in tensors.items()}
     return {index: substitute for index, substitute in found.items() if substitute}
 
 
-def _substitute(offers: Sequence[Offer], options: Options, me: Position) -> Substitute | None:
+def _substitute(offers: Sequence[Offer], signature: Signature, me: Position) -> Substitute | None:
     values = [offer.value for offer in offers if isinstance(offer, Own)]
     dtypes = [offer.dtype for offer in offers if isinstance(offer, Other)]
-    own, op = offers[me.rank], options.op
+    own, op = offers[me.rank], signature.op
     if dtypes:  # beside NumPy's values, NumPy's rules hold
         return Substitute(_converted(own.value, dtypes[0])) if isinstance(own, Own) else None
-    if options.collective is Collective.BROADCAST:
-        root = offers[options.root or 0]
+    if signature.collective is Collective.BROADCAST:
+        root = offers[signature.root or 0]
         return Substitute(np.int8(0), root) if isinstance(root, Own) else None
     assert isinstance(own, Own)
     if op is None:
@@ -147,7 +146,7 @@ def _substitute(offers: Sequence[Offer], options: Options, me: Position) -> Subs
         number = complex if any(type(value) is complex for value in values) else float
         return Substitute(number(own.value))
     dummy = read_python_value(values[0], integer_rule(op, me.size))[0].array
-    return Substitute(dummy, Own(_reduced(values, dummy, options, me)))
+    return Substitute(dummy, Own(_reduced(values, dummy, signature, me)))
 
 
 def _converted(value: Any, dtype: np.dtype[Any] | None) -> Any:
@@ -170,16 +169,16 @@ def _gathered(values: list[Any]) -> Array:
     return array if is_exact else np.array(values, object)
 
 
-def _reduced(values: list[Any], dummy: Array, options: Options, me: Position) -> Any:
+def _reduced(values: list[Any], dummy: Array, signature: Signature, me: Position) -> Any:
     """In the order in which an array of one element would be."""
-    op = options.op
+    op = signature.op
     assert op
     combine = _IN_PYTHON[op.ufunc]
     if integer_rule(op, me.size).dtype is not None:
         values = [int(value) if type(value) is bool else value for value in values]
-    if options.collective is Collective.SCAN:
+    if signature.collective is Collective.SCAN:
         return reduce(combine, values[: me.rank + 1])
-    if options.collective is Collective.EXCLUSIVE_SCAN:
+    if signature.collective is Collective.EXCLUSIVE_SCAN:
         if not me.rank:
             return np.array(identity_of(op, dummy.dtype), dummy.dtype).item()
         return reduce(combine, values[: me.rank])

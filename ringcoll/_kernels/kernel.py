@@ -1,5 +1,6 @@
 """Which loop reduces an element type with an op. The codes are those of csrc/loops.h."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ class Kernel(NamedTuple):
     element: Element
 
 
+@lru_cache(maxsize=256)
 def op_code(op: Op | None) -> int:
     if op in _ARITHMETIC:
         return _ARITHMETIC.index(op)
@@ -36,6 +38,7 @@ def op_code(op: Op | None) -> int:
     return COPY
 
 
+@lru_cache(maxsize=256)
 def kernel_for(element: Element, op: Op | None, wide: bool) -> Kernel:
     """With no op, elements are only moved. Adasum too moves them first."""
     itemsize = element.storage.itemsize

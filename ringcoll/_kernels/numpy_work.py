@@ -1,6 +1,5 @@
-"""A plan's work, done in NumPy. csrc/work.c is the twin."""
+"""Work, done in NumPy. csrc/work.c is the twin."""
 
-import struct
 import sys
 from collections.abc import Iterator
 from functools import partial, reduce
@@ -12,17 +11,17 @@ from ringcoll._algorithms.layout import Fusion, Piece, aligned
 from ringcoll._algorithms.steps import INPUT, OWN, Source, Step
 from ringcoll._arrays.elements import Array
 from ringcoll._kernels.arithmetic import combine, narrow
-from ringcoll._kernels.work import Plan, Tensor
+from ringcoll._kernels.work import Choose, TensorCuts
 from ringcoll._ops import Average, Op
 
 _PAYLOAD_UNIT = 8
 _BYTE = np.dtype(np.uint8)
 
 
-class NumpyLayout:
+class _Layout:
     """With no op, tensors are moved as bytes, and so need no alignment."""
 
-    def __init__(self, tensors: list[Tensor], op: Op | None) -> None:
+    def __init__(self, tensors: list[TensorCuts], op: Op | None) -> None:
         self.op, self.kernels = op, [kernel for kernel, _, _ in tensors]
         self.dtypes = [kernel.element.storage if op else _BYTE for kernel in self.kernels]
         room = [kernel.room if op else 1 for kernel in self.kernels]
@@ -64,25 +63,32 @@ class _Message:
 
 
 class NumpyWork:
-    def __init__(self, plan: Plan, inputs: list[Any], outputs: list[Any], name: int) -> None:
-        assert isinstance(plan.layout, NumpyLayout)
-        self.plan, self.digest = plan, struct.pack("qq", plan.digest, name)
-        self._layout, self._schedule = plan.layout, plan.schedule
+    def __init__(
+        self,
+        tensors: list[TensorCuts],
+        op: Op | None,
+        inputs: list[Any],
+        outputs: list[Any],
+        choose: Choose,
+    ) -> None:
+        self._layout = layout = _Layout(tensors, op)
+        self.payload_bytes = layout.payload_bytes
+        self.schedule = choose(layout.payload_bytes, layout.longest_chunk)
         self._inputs, self._outputs = inputs, outputs
 
     def segments(self) -> list[int]:
-        size, sides = self._schedule.segment_bytes, map(self._side, self._schedule.steps)
+        size, sides = self.schedule.segment_bytes, map(self._side, self.schedule.steps)
         return [-(-side.chunk_bytes(chunk) // size) for side, chunk in sides]
 
     def apply(
         self, step: int, segment: int, received: list[memoryview], outgoing: memoryview | None
     ) -> int:
-        size = self._schedule.segment_bytes
+        size = self.schedule.segment_bytes
         bounds = segment * size, (segment + 1) * size
-        return self._apply(self._schedule.steps[step], bounds, received, outgoing)
+        return self._apply(self.schedule.steps[step], bounds, received, outgoing)
 
     def contiguous(self, step: int, segment: int) -> memoryview | None:
-        current, size = self._schedule.steps[step], self._schedule.segment_bytes
+        current, size = self.schedule.steps[step], self.schedule.segment_bytes
         side, chunk = self._side(current)
         piece, *more = side.pieces(chunk, segment * size, (segment + 1) * size)
         terms = [source.terms for source in current.sources]
@@ -97,7 +103,7 @@ class NumpyWork:
         return views[0].reshape(-1).view(_BYTE).data
 
     def pack(self, payload: memoryview) -> int:
-        if not self._schedule.sends_payload:
+        if not self.schedule.sends_payload:
             return 0
         starts = self._layout.payload_starts
         for chunk, start in enumerate(starts[:-1]):
@@ -106,7 +112,7 @@ class NumpyWork:
         return starts[-1]
 
     def fold(self, memory: memoryview, starts: list[int]) -> None:
-        for step in self._schedule.steps:
+        for step in self.schedule.steps:
             offset = self._layout.payload_starts[step.chunk % self._layout.inputs.chunks]
             if self._layout.outputs.chunk_bytes(step.place or 0):
                 received = [memory[starts[rank] + offset :] for rank in step.senders]
@@ -150,7 +156,7 @@ class NumpyWork:
         self, tensor: int, a: tuple[Array, int], b: tuple[Array, int]
     ) -> tuple[Array, int]:
         """Each is a value, and the number of terms in it."""
-        op, terms, ranks = self._layout.op, a[1] + b[1], self._schedule.ranks
+        op, terms, ranks = self._layout.op, a[1] + b[1], self.schedule.ranks
         assert op is not None
         divisor = ranks if op == Average and terms == ranks else 1
         element = self._layout.kernels[tensor].element
@@ -174,7 +180,7 @@ class NumpyWork:
     def _is_wide(self, tensor: int, terms: int) -> bool:
         kernel = self._layout.kernels[tensor]
         widens = self._layout.op is not None and kernel.element.is_half and kernel.room == 4
-        return widens and self._schedule.is_partial(terms)
+        return widens and self.schedule.is_partial(terms)
 
     def _dtype(self, tensor: int, terms: int) -> np.dtype[Any]:
         return np.dtype(np.float32) if self._is_wide(tensor, terms) else self._layout.dtypes[tensor]

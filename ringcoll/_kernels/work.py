@@ -1,5 +1,6 @@
-"""A plan, and the work of carrying one out on a call's arrays."""
+"""Work: a schedule bound to one call's arrays."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from ringcoll._algorithms.layout import Cut
@@ -7,31 +8,23 @@ from ringcoll._algorithms.schedule import Schedule
 from ringcoll._extension import native
 from ringcoll._kernels.kernel import Kernel
 
-# A tensor's kernel, the cut of its input and the cut of its output.
-Tensor = tuple[Kernel, Cut, Cut]
+# From the bytes of the largest payload and of the longest fused chunk.
+Choose = Callable[[float, int], Schedule]
 
 
-class Layout(Protocol):
-    """A group's tensors, fused. The sizes are in bytes."""
+class TensorCuts(NamedTuple):
+    """csrc/py_work.c reads these fields."""
 
-    payload_bytes: int
-    longest_chunk: int
-
-
-class Plan(NamedTuple):
-    """All that a call needs but its arrays and its name. csrc/py_plan.c reads these fields."""
-
-    schedule: Schedule
-    layout: Layout
-    digest: int  # of everything on which the ranks must agree
-    note: bytes  # what the others need to know if they turn out to have other lengths
+    kernel: Kernel
+    input: Cut
+    output: Cut
 
 
 class Work(Protocol):
-    """A plan bound to one call's arrays, which are C-contiguous, aligned and native-endian."""
+    """The arrays are C-contiguous, aligned and native-endian."""
 
-    plan: Plan
-    digest: bytes  # the plan's and the name's
+    schedule: Schedule
+    payload_bytes: int  # the most that any rank's holds
 
     def segments(self) -> list[int]:
         """How many each step has."""

@@ -73,9 +73,8 @@ def open_in_memory(
     """As MpiOpening.open, but every rank reads every other's mailbox, in one step."""
     if not work:
         return memory.open(digest, note, 0)
-    mapping, (schedule, layout, _, _) = memoryview(memory.mapping), work.plan
-    first = memory.next_payload_start(layout.payload_bytes)
-    starts = [first + each * memory.share_bytes for each in range(schedule.ranks)]
+    mapping, first = memoryview(memory.mapping), memory.next_payload_start(work.payload_bytes)
+    starts = [first + each * memory.share_bytes for each in range(work.schedule.ranks)]
     agreed = memory.open(digest, note, work.pack(mapping[starts[rank] :]))
     if agreed:
         work.fold(mapping, starts)

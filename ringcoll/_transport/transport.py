@@ -64,18 +64,17 @@ class Transport:
         self._routes: dict[Schedule, list[_Route]] = {}
         self._transfer: Work | None = None
 
-    def run(self, work: Work) -> bool:
+    def run(self, digest: bytes, note: bytes, work: Work) -> bool:
         """Do the work if every rank has the same digest. If not, nothing has been written."""
         if self.whole_memory and type(work) is native.Work:
-            return self.whole_memory.run(work)  # the same steps, in C
-        schedule, note = work.plan.schedule, work.plan.note
-        if schedule.folds:
-            return self.open(work.digest, note, work)
+            return self.whole_memory.run(digest, note, work)  # the same steps, in C
+        if work.schedule.folds:
+            return self.open(digest, note, work)
         if self.whole_memory:
             self.whole_memory.set_running(True)
-        if agreed := self.open(work.digest, note, None):
+        if agreed := self.open(digest, note, None):
             self._transfer = work
-            self._walk(schedule, work)
+            self._walk(work.schedule, work)
             self.monitor.check_unbroken()
             self._transfer = None
         if self.whole_memory:

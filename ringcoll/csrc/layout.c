@@ -3,12 +3,30 @@
 /* As _algorithms/layout.py aligns a payload's chunks. */
 enum { PAYLOAD_UNIT = 8 };
 
+void place_layout(Layout *layout, char **arrays[SIDES], char *memory) {
+    layout->tensors = (Tensor *)memory;
+    arrays[INPUT] = (char **)(layout->tensors + layout->count), arrays[OUTPUT] = arrays[INPUT] + layout->count;
+    int64_t *next = (int64_t *)(arrays[OUTPUT] + layout->count);
+    for (Side side = INPUT; side < SIDES; side++) {
+        int64_t chunks = layout->sides[side].chunks;
+        for (int64_t i = 0; i < layout->count; i++, next += chunks + 1) layout->tensors[i].cuts[side].starts = next;
+        layout->sides[side].ends = next;
+        next += layout->count * chunks;
+    }
+    layout->payload_starts = next;
+}
+
 void fuse(Layout *layout) {
     const Tensor *only = layout->count == 1 ? layout->tensors : NULL;
     layout->is_flat = only && only->cuts[INPUT].rows == 1 && only->cuts[OUTPUT].rows == 1 && only->room == only->itemsize;
     for (Side side = INPUT; side < SIDES; side++) {
         Fusion *fusion = layout->sides + side;
         int64_t *ends = fusion->ends, payload = 0;
+        /* All tensors share their cuts between the sides if the first does. */
+        if (side == OUTPUT && layout->count && layout->tensors->cuts[INPUT].starts == layout->tensors->cuts[OUTPUT].starts) {
+            *fusion = layout->sides[INPUT];
+            break;
+        }
         fusion->bytes = fusion->longest_chunk = 0;
         for (int64_t chunk = 0; chunk < fusion->chunks; chunk++) {
             int64_t end = 0, packed = 0;

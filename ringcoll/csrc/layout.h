@@ -12,7 +12,7 @@ typedef enum { INPUT, OUTPUT, SIDES } Side;
 
 typedef struct {
     int64_t rows;
-    const int64_t *starts; /* each chunk's first element within a row, and then the row's length */
+    int64_t *starts; /* each chunk's first element within a row, and then the row's length */
 } Cut;
 
 typedef struct {
@@ -35,6 +35,16 @@ typedef struct {
     int op;
     bool is_flat; /* one tensor, whose chunks each lie in one piece and have no wide partials */
 } Layout;
+
+/* The memory that a layout of this count and these numbers of chunks needs. */
+static inline int64_t layout_bytes(const Layout *layout) {
+    int64_t chunks = layout->sides[INPUT].chunks + layout->sides[OUTPUT].chunks;
+    return layout->count * (sizeof(Tensor) + SIDES * sizeof(char *) + (2 * chunks + SIDES) * sizeof(int64_t)) +
+           chunks * sizeof(int64_t);
+}
+
+/* Shares that memory out, with a pointer to each tensor's array on each side. */
+void place_layout(Layout *layout, char **arrays[SIDES], char *memory);
 
 /* Fills in the ends and the sizes, from the tensors' cuts. */
 void fuse(Layout *layout);
@@ -62,11 +72,14 @@ static inline int64_t chunk_bytes(const Layout *layout, Side side, int64_t chunk
     return layout->count ? layout->sides[side].ends[row * layout->count - 1] : 0;
 }
 
+static inline int64_t longest_chunk(const Layout *layout) {
+    return larger(layout->sides[INPUT].longest_chunk, layout->sides[OUTPUT].longest_chunk);
+}
+
 /* The most that any rank's payload holds. */
 static inline int64_t payload_bytes(const Layout *layout) {
-    const Fusion *inputs = layout->sides + INPUT;
-    return inputs->chunks > 1 ? layout->payload_starts[inputs->chunks]
-                              : larger(inputs->longest_chunk, layout->sides[OUTPUT].longest_chunk);
+    int64_t chunks = layout->sides[INPUT].chunks;
+    return chunks > 1 ? layout->payload_starts[chunks] : longest_chunk(layout);
 }
 
 /* Steps through the tensors' pieces between two bytes of a fused chunk. */

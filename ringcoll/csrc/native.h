@@ -14,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "hash.h"
 #include "run.h"
 
 /* Python 3.12's leaves out the new reference, which 3.11 needs from the same abi3 wheel. */
@@ -23,43 +24,53 @@
 #define FASTCALL(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
 #define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))function, flags, NULL}
 
-/* A Plan of _kernels/work.py. The pointers are borrowed from `object`. */
-typedef struct {
-    PyObject *object, *note;
-    const Schedule *schedule;
-    const Layout *layout;
-    Opening opening;
-} Plan;
+enum { MOST_AXES = 64 }; /* of a NumPy array */
+
+/* The arguments of `call`: these four, and then its options by name. */
+enum { FUNCTION, X, OUT, NAME, POSITIONAL };
 
 typedef struct {
-    PyObject_HEAD
-    PyObject *plan, *arrays;
-    Opening opening;
-    Work work;
-} WorkObject;
+    PyObject *const *args;
+    PyObject *keywords;
+    Py_ssize_t option_count;
+} Arguments;
 
-extern PyType_Spec schedule_spec, layout_spec, work_spec, shared_memory_spec, mapping_spec, dispatcher_spec;
-extern PyTypeObject *schedule_type, *layout_type, *work_type, *mapping_type;
+extern PyType_Spec schedule_spec, work_spec, shared_memory_spec, mapping_spec, dispatcher_spec;
+extern PyTypeObject *schedule_type, *work_type, *mapping_type;
 
-bool read_plan(PyObject *object, Plan *plan);
-/* A Work whose pointers the caller fills in. It takes over the reference to `arrays`. */
-WorkObject *new_work(const Plan *plan, uint64_t name, PyObject *arrays);
-/* `memory` is a SharedMemory. GAVE_UP comes with an exception. */
+/* As a dict. */
+PyObject *options_of(const Arguments *arguments);
+/* Borrowed from a Schedule of _algorithms/schedule.py. Null comes with an exception. */
+const Schedule *compiled_schedule(PyObject *schedule);
+/* A Work for Python. It takes over the layout's memory, and the reference to what holds the arrays. */
+PyObject *new_work(const Work *work, PyObject *schedule, PyObject *arrays);
+const Work *work_of(PyObject *object);
+/* `memory` is a SharedMemory. With no work, it only opens the call. GAVE_UP comes with an exception. */
 Verdict run_in_shared_memory(PyObject *memory, const Opening *opening, const Work *work);
+const Host *host_of(PyObject *memory);
+void prefer_huge_pages(uintptr_t start, uint64_t bytes);
 
-PyObject *bind_work(PyObject *module, PyObject *const *args, Py_ssize_t given);
 PyObject *write_block(PyObject *module, PyObject *const *args, Py_ssize_t given);
 PyObject *read_blocks(PyObject *module, PyObject *const *args, Py_ssize_t given);
 PyObject *share_bytes(PyObject *module, PyObject *args);
-PyObject *admit_torch(PyObject *module, PyObject *args);
+PyObject *admit_torch(PyObject *module, PyObject *args, PyObject *keywords);
 PyObject *adasum_dots(PyObject *module, PyObject *args);
 PyObject *adasum_root(PyObject *module, PyObject *args);
 
-/* FNV-1a. _extension.py has the twin. */
-static inline uint64_t hash_bytes(const char *bytes, Py_ssize_t size) {
-    uint64_t hash = 0xCBF29CE484222325u;
-    for (Py_ssize_t i = 0; i < size; i++) hash = (hash ^ (uint8_t)bytes[i]) * 0x100000001B3u;
-    return hash;
+/* False for text with surrogates, which Python copes with. */
+static inline bool hash_text(PyObject *text, uint64_t *hash) {
+    Py_ssize_t size;
+    const char *bytes = PyUnicode_AsUTF8AndSize(text, &size);
+    if (bytes) *hash = mix_bytes(mix(HASH_START, size), bytes, size);
+    else PyErr_Clear();
+    return bytes;
+}
+
+/* It takes over the reference to `value`. */
+static inline void replace(PyObject **place, PyObject *value) {
+    PyObject *old = *place;
+    *place = value;
+    Py_XDECREF(old);
 }
 
 static inline void *array_data(PyObject *array) { return PyArray_DATA((PyArrayObject *)array); }

@@ -1,151 +1,26 @@
-/* Dispatcher: the twin of _calls/dispatcher.py, with a cache.
- *
- * A call whose fingerprint has a recipe runs that recipe's plan. Any other goes to Python, which
- * checks it, plans it, runs it and may hand back a recipe.
- */
-#include "cache.h"
+/* Dispatcher: the way in, and step 3 of a plain call. The twins are _calls/dispatcher.py and `Runner.run`. */
+#include "describe.h"
 #include "float_mode.h"
-
-/* The positional arguments of a call. Its options follow, by name. */
-enum { FUNCTION, X, OUT, NAME, POSITIONAL, MOST_OPTIONS = 8 };
 
 typedef struct {
     PyObject_HEAD
-    PyObject *reasons_to_queue, *in_order, *perform, *run, *open, *memory, *abandon;
+    PyObject *reasons_to_queue, *in_order, *abandon, *runner, *arguments_type, *run, *open, *memory;
     PyObject *function, *name, *failure;
     unsigned long inside;
     unsigned long long calls;
-    bool clears_later;
-    Fingerprint print;
-    Cache cache;
+    Description description;
 } Dispatcher;
 
-typedef struct {
-    PyObject *const *args;
-    PyObject *keywords;
-    Py_ssize_t option_count;
-} Arguments;
-
-static void replace(PyObject **place, PyObject *value) {
-    PyObject *old = *place;
-    *place = Py_NewRef(value);
-    Py_XDECREF(old);
-}
-
-/* callable(function, x, out, name, options[, attempt]) */
-static PyObject *forward(PyObject *callable, const Arguments *call, PyObject *attempt) {
-    PyObject *const *args = call->args;
+PyObject *options_of(const Arguments *call) {
     PyObject *options = PyDict_New();
     for (Py_ssize_t i = 0; options && i < call->option_count; i++)
-        if (PyDict_SetItem(options, PyTuple_GetItem(call->keywords, i), args[POSITIONAL + i]) < 0) Py_CLEAR(options);
-    if (!options) return NULL;
-    PyObject *result =
-        PyObject_CallFunctionObjArgs(callable, args[FUNCTION], args[X], args[OUT], args[NAME], options, attempt, NULL);
-    Py_DECREF(options);
-    return result;
+        if (PyDict_SetItem(options, PyTuple_GetItem(call->keywords, i), call->args[POSITIONAL + i]) < 0) Py_CLEAR(options);
+    return options;
 }
 
-/* Sorting a large group's addresses would take longer than reducing it, and they seldom change. */
-static bool are_separate(Entry *entry, const Fingerprint *print) {
-    Py_ssize_t count = print->input_count, same = 0;
-    if (count < 2 || print->leaf_count == count) return true;
-    while (entry && same < 2 * count && entry->separate[same] == print->leaves[same].start) same++;
-    if (same == 2 * count) return true;
-    if (members_overlap(print->leaves, print->leaves + count, count)) return false;
-    for (Py_ssize_t i = 0; entry && i < 2 * count; i++) entry->separate[i] = print->leaves[i].start;
-    return true;
-}
-
-/* `how` is None, the (shape, dtype) of an array, or a function of the input. */
-static PyObject *new_output(PyObject *how, PyObject *input) {
-    if (!PyTuple_CheckExact(how))
-        return how == Py_None ? Py_NewRef(how) : PyObject_CallFunctionObjArgs(how, input, NULL);
-    PyObject *shape = PyTuple_GetItem(how, 0);
-    npy_intp lengths[NPY_MAXDIMS];
-    int ndim = (int)PyTuple_Size(shape);
-    for (int i = 0; i < ndim; i++) lengths[i] = integer_at(shape, i);
-    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyTuple_GetItem(how, 1));
-    return PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, lengths, NULL, NULL, 0, NULL);
-}
-
-/* Of the leaves from `first` on. */
-static PyObject *list_of(const Fingerprint *print, Py_ssize_t first) {
-    PyObject *list = PyList_New(print->leaf_count - first);
-    for (Py_ssize_t i = first; list && i < print->leaf_count; i++)
-        PyList_SetItem(list, i - first, Py_NewRef(print->leaves[i].object));
-    return list;
-}
-
-/* `outputs` is where they start among the leaves. New ones are in the plan's order already. */
-static Verdict run(Dispatcher *self, const Entry *entry, uint64_t name, Py_ssize_t outputs) {
-    const Plan *plan = &entry->plan;
-    const Leaf *leaves = self->print.leaves;
-    int64_t count = plan->layout->count;
-    char *few[2 * 16];
-    Work local = {plan->schedule, plan->layout, {few, few + 16}}, *work = &local;
-    WorkObject *bound = NULL;
-    if (count > 16 || self->memory == Py_None) {
-        if (!(bound = new_work(plan, name, list_of(&self->print, 0)))) return GAVE_UP;
-        work = &bound->work;
-    }
-    for (int64_t i = 0; i < count; i++) {
-        Py_ssize_t index = leaf_index(entry, i);
-        work->arrays[INPUT][i] = leaves[index].start;
-        work->arrays[OUTPUT][i] = leaves[outputs + (entry->new_outputs == Py_None ? index : i)].start;
-    }
-    Verdict verdict;
-    if (self->memory != Py_None) {
-        Opening opening = plan->opening;
-        opening.digest.name = name;
-        verdict = run_in_shared_memory(self->memory, &opening, work);
-    } else {
-        /* A fold is nothing but its opening, and one Python frame is a tenth of its time. */
-        PyObject *digest = PyBytes_FromStringAndSize((char *)&bound->opening.digest, sizeof(Digest));
-        PyObject *agreed = !digest               ? NULL
-                           : plan->schedule->folds ? PyObject_CallFunctionObjArgs(self->open, digest, plan->note, bound, NULL)
-                                                   : PyObject_CallFunctionObjArgs(self->run, bound, NULL);
-        Py_XDECREF(digest);
-        Py_XDECREF(agreed);
-        verdict = !agreed ? GAVE_UP : agreed == Py_True ? AGREED : DISAGREED;
-    }
-    Py_XDECREF((PyObject *)bound);
-    return verdict;
-}
-
-static PyObject *deliver(Dispatcher *self, const Entry *entry, const Arguments *call, Py_ssize_t outputs) {
-    const Fingerprint *print = &self->print;
-    bool fresh = entry->new_outputs != Py_None;
-    if (!fresh && print->has_tensors && !mark_written(print->leaves + outputs, print->input_count)) return NULL;
-    PyObject *x = call->args[X], *value;
-    if (fresh && (PyList_CheckExact(x) || PyTuple_CheckExact(x) || PyDict_CheckExact(x))) value = list_of(print, outputs);
-    else value = Py_NewRef(fresh ? print->leaves[outputs].object : call->args[OUT]);
-    if (entry->deliver == Py_None) return value;
-    PyObject *result = value ? PyObject_CallFunctionObjArgs(entry->deliver, value, NULL) : NULL;
-    Py_XDECREF(value);
-    return result;
-}
-
-/* Null if Python must take the call. Unless it has been `opened`, no other rank knows of it yet. */
-static PyObject *repeat(Dispatcher *self, const Entry *entry, const Arguments *call, bool *opened) {
-    Fingerprint *print = &self->print;
-    uint64_t name = 0;
-    if (call->args[NAME] != Py_None) {
-        Py_ssize_t size;
-        const char *text = PyUnicode_AsUTF8AndSize(call->args[NAME], &size);
-        if (!text) return PyErr_Clear(), NULL; /* Python says what is wrong, or copes */
-        name = hash_bytes(text, size);
-    }
-    if (print->largest_integer > entry->most_integer || !cast_integers(print, entry->integer_dtype)) return NULL;
-    Py_ssize_t given = print->leaf_count, outputs = entry->new_outputs == Py_None ? print->input_count : given;
-    bool made = true;
-    for (Py_ssize_t i = 0; made && entry->new_outputs != Py_None && i < print->input_count; i++)
-        made = add_output(print, new_output(PyList_GetItem(entry->new_outputs, i), print->leaves[leaf_index(entry, i)].object));
-    if (made) {
-        *opened = true;
-        if (run(self, entry, name, outputs) == AGREED) return deliver(self, entry, call, outputs);
-    }
-    while (print->leaf_count > given) Py_DECREF(print->leaves[--print->leaf_count].object);
-    return NULL;
+static PyObject *for_python(Dispatcher *self, const Arguments *call) {
+    PyObject *const *args = call->args;
+    return PyObject_CallFunction(self->arguments_type, "OOOON", args[FUNCTION], args[X], args[OUT], args[NAME], options_of(call));
 }
 
 static PyObject *take_exception(void) {
@@ -158,10 +33,9 @@ static PyObject *take_exception(void) {
     return error;
 }
 
-/* The fields of an Outcome, in _calls/executor.py. It takes over the reference. */
-enum { RESULT, ERROR, RECIPE };
-
+/* An Outcome of _calls/run.py. It takes over the reference. */
 static PyObject *unpack(PyObject *outcome, PyObject **error) {
+    enum { RESULT, ERROR };
     if (!outcome) return NULL;
     bool failed = PyTuple_GetItem(outcome, ERROR) != Py_None;
     PyObject *value = Py_XNewRef(PyTuple_GetItem(outcome, failed ? ERROR : RESULT));
@@ -170,30 +44,66 @@ static PyObject *unpack(PyObject *outcome, PyObject **error) {
     return failed ? NULL : value;
 }
 
-/* An error that leaves the ranks in step is put in `error`. One that is raised breaks the ring. */
-static PyObject *dispatch(Dispatcher *self, const Arguments *call, PyObject **error) {
-    PyObject *options[1 + MOST_OPTIONS] = {call->args[FUNCTION]};
-    memcpy(options + 1, call->args + POSITIONAL, call->option_count * sizeof(PyObject *));
-    Fingerprint *print = &self->print;
-    bool known = take_fingerprint(print, call->args[X], call->args[OUT], options, 1 + call->option_count);
-    Entry *entry = known ? find_entry(&self->cache, print) : NULL;
-    known = known && are_separate(entry, print);
-    bool opened = false;
-    PyObject *result = known && entry ? repeat(self, entry, call, &opened) : NULL;
-    if (result) note_service(&self->cache, entry);
-    if (result || (PyErr_Occurred() && (opened || !PyErr_ExceptionMatches(PyExc_Exception)))) return result;
-
-    /* An exception so far may be a signal handler's, which Python would not meet a second time. */
-    PyObject *attempt = PyErr_Occurred() ? take_exception() : PyBool_FromLong(opened);
-    PyObject *outcome = forward(self->perform, call, attempt);
-    Py_DECREF(attempt);
-    PyObject *recipe = outcome ? PyTuple_GetItem(outcome, RECIPE) : Py_None;
-    if (recipe != Py_None && known && (entry || is_worth_keeping(&self->cache, print))) {
-        PyObject *held = known_by_identity(print, options, 1 + call->option_count);
-        if (!held || !add_entry_for(&self->cache, print, recipe, held)) Py_CLEAR(outcome);
-        Py_XDECREF(held);
-    }
+/* Python goes on from here with that method of its Runner, or with `reword` if there is an exception. */
+static PyObject *hand_over(Dispatcher *self, const Arguments *call, const char *method, bool has_news, PyObject **error) {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
+    const Vector *news = &self->description.news;
+    if (PyErr_Occurred()) method = "reword";
+    PyObject *detail = PyErr_Occurred() ? take_exception()
+                       : has_news       ? PyBytes_FromStringAndSize(news->items, 8 * news->count)
+                                        : Py_NewRef(Py_None);
+    release_operands(&self->description.operands);
+    PyObject *arguments = detail ? for_python(self, call) : NULL;
+    PyObject *outcome = arguments ? PyObject_CallMethod(self->runner, method, "OO", arguments, detail) : NULL;
+    Py_XDECREF(arguments);
+    Py_XDECREF(detail);
     return unpack(outcome, error);
+}
+
+/* The work may outlive a call that fails, because MPI cannot cancel a send. */
+static PyObject *work_for_python(Description *call) {
+    PyObject *arrays = PyList_New(0);
+    for (Side side = INPUT; side < SIDES; side++)
+        for (Py_ssize_t i = 0; arrays && i < call->operands.sides[side].count; i++) {
+            const Operand *operand = operand_at(&call->operands, side, i);
+            if (PyList_Append(arrays, operand->buffer ? operand->buffer : operand->value) < 0) Py_CLEAR(arrays);
+        }
+    call->memory = (Vector){0};
+    return new_work(&call->work, call->schedule, arrays);
+}
+
+/* Opens the call, and does its work if all ranks agree. One that is not bound only spreads its note. */
+static Verdict run(Dispatcher *self, bool is_bound) {
+    Description *call = &self->description;
+    Opening opening = call->opening;
+    if (!is_bound) opening.digest = (Digest){0};
+    if (self->memory != Py_None) return run_in_shared_memory(self->memory, &opening, is_bound ? &call->work : NULL);
+
+    /* A fold is nothing but its opening, and one Python frame is a tenth of its time. */
+    PyObject *function = is_bound && !call->work.schedule->folds ? self->run : self->open;
+    PyObject *work = is_bound ? work_for_python(call) : Py_NewRef(Py_None);
+    PyObject *digest = work ? PyBytes_FromStringAndSize((char *)&opening.digest, sizeof(Digest)) : NULL;
+    PyObject *note = digest ? PyBytes_FromStringAndSize(opening.note, opening.note_bytes) : NULL;
+    PyObject *agreed = note ? PyObject_CallFunctionObjArgs(function, digest, note, work, NULL) : NULL;
+    Py_XDECREF(work), Py_XDECREF(digest), Py_XDECREF(note), Py_XDECREF(agreed);
+    return !agreed ? GAVE_UP : is_bound && agreed == Py_True ? AGREED : DISAGREED;
+}
+
+/* An error that leaves the ranks in step is put in `error`. One that is raised breaks the ring. */
+static PyObject *dispatch(Dispatcher *self, const Arguments *arguments, PyObject **error) {
+    Description *call = &self->description;
+    if (!describe(call, arguments)) return hand_over(self, arguments, "run", false, error);
+    bool has_note = call->opening.note_bytes, has_news = false, is_bound = guess_news(call) && bind(call, true);
+    if (!is_bound && (!has_note || PyErr_Occurred())) return hand_over(self, arguments, "run", false, error);
+    Verdict verdict = run(self, is_bound);
+    if (verdict == DISAGREED && has_note) {
+        has_news = read_news(call, self->memory == Py_None ? NULL : host_of(self->memory), self->runner);
+        if (PyErr_Occurred()) return NULL;
+        if (has_news && !bind(call, false)) return hand_over(self, arguments, "run", true, error);
+        if (has_news) verdict = run(self, true);
+    }
+    if (verdict == DISAGREED) return hand_over(self, arguments, "explain", has_news, error);
+    return verdict == AGREED ? deliver(call, arguments->args[OUT]) : NULL;
 }
 
 static void raise_error(PyObject *error) {
@@ -208,47 +118,42 @@ static bool report(Dispatcher *self, PyObject *failure) {
     return done;
 }
 
-static bool report_kept_failure(Dispatcher *self) {
-    PyObject *failure = self->failure;
-    self->failure = NULL;
-    bool done = !failure || report(self, failure);
-    Py_XDECREF(failure);
-    return done;
-}
-
 static PyObject *fail(Dispatcher *self) {
     PyObject *error = take_exception();
-    self->clears_later = true;
     if (!report(self, error)) Py_CLEAR(error);
     return error;
 }
 
 static bool parse(Arguments *call, PyObject *const *args, Py_ssize_t given, PyObject *keywords) {
     *call = (Arguments){args, keywords, keywords ? PyTuple_Size(keywords) : 0};
-    return has_arguments(given, POSITIONAL) && (call->option_count <= MOST_OPTIONS || PyErr_BadArgument());
+    return has_arguments(given, POSITIONAL);
 }
 
 static PyObject *enter_with(Dispatcher *self, const Arguments *call) {
     PyObject *error = NULL, *result = NULL;
     self->inside = PyThread_get_thread_ident();
     self->calls++;
-    replace(&self->function, call->args[FUNCTION]);
-    replace(&self->name, call->args[NAME]);
+    replace(&self->function, Py_NewRef(call->args[FUNCTION]));
+    replace(&self->name, Py_NewRef(call->args[NAME]));
     fenv_t callers_mode;
     bool switched = use_default_float_mode(&callers_mode);
-    if (report_kept_failure(self)) result = dispatch(self, call, &error);
+    PyObject *kept = self->failure;
+    self->failure = NULL;
+    if (!kept) result = dispatch(self, call, &error);
+    else if (report(self, kept)) result = hand_over(self, call, "run", false, &error); /* which refuses it */
+    Py_XDECREF(kept);
     if (switched) fesetenv(&callers_mode);
     if (!result && !error) error = fail(self);
-    release_leaves(&self->print);
-    if (self->clears_later) clear_cache(&self->cache);
-    self->clears_later = false;
+    release_description(&self->description);
     self->inside = 0;
     if (error) raise_error(error);
     return result;
 }
 
 static PyObject *enter_in_order(Dispatcher *self, const Arguments *call) {
-    PyObject *error = NULL, *result = unpack(forward(self->in_order, call, NULL), &error);
+    PyObject *error = NULL, *arguments = for_python(self, call);
+    PyObject *result = unpack(arguments ? PyObject_CallFunctionObjArgs(self->in_order, arguments, NULL) : NULL, &error);
+    Py_XDECREF(arguments);
     if (!result && !error) error = fail(self);
     if (error) raise_error(error);
     return result;
@@ -273,31 +178,42 @@ static PyObject *enter(Dispatcher *self, PyObject *const *args, Py_ssize_t given
     return self->inside ? enter_in_order(self, &arguments) : enter_with(self, &arguments);
 }
 
-static PyObject *clear(Dispatcher *self, PyObject *Py_UNUSED(ignored)) {
-    if (self->inside) self->clears_later = true;
-    else clear_cache(&self->cache);
-    Py_RETURN_NONE;
+/* For tests: the digest, the note and the work of a plain call, given the news; or None. */
+static PyObject *describe_only(Dispatcher *self, PyObject *const *args, Py_ssize_t given, PyObject *keywords) {
+    Description *call = &self->description;
+    Arguments arguments;
+    int64_t bytes;
+    const char *news = parse(&arguments, args + 1, given - 1, keywords) ? memory_of(args[0], &bytes) : NULL;
+    PyObject *answer = NULL;
+    if (news && describe(call, &arguments) && append_words(&call->news, news, bytes / 8) && bind(call, false))
+        answer = Py_BuildValue("y#y#N", (char *)&call->opening.digest, (Py_ssize_t)sizeof(Digest), call->opening.note,
+                               (Py_ssize_t)call->opening.note_bytes, work_for_python(call));
+    release_description(call);
+    return answer || PyErr_Occurred() ? answer : Py_NewRef(Py_None);
 }
 
 static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"reasons_to_queue", "in_order", "perform", "abandon", "run", "open", "memory", NULL};
-    PyObject *reasons, *in_order, *on_miss, *abandon, *run_work, *open, *memory;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!OOOOOO", names, &PyTuple_Type, &reasons, &in_order, &on_miss,
-                                     &abandon, &run_work, &open, &memory))
+    static char *names[] = {"in_order", "abandon", "runner", "reasons_to_queue", "plans", "arguments_type",
+                            "run", "open", "memory", NULL};
+    PyObject *in_order, *abandon, *runner, *reasons, *plans, *arguments_type, *run_work, *open, *memory;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOO!OOOOO", names, &in_order, &abandon, &runner, &PyTuple_Type,
+                                     &reasons, &plans, &arguments_type, &run_work, &open, &memory))
         return NULL;
     Dispatcher *self = (Dispatcher *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
-    self->reasons_to_queue = Py_NewRef(reasons), self->in_order = Py_NewRef(in_order), self->perform = Py_NewRef(on_miss);
-    self->abandon = Py_NewRef(abandon), self->run = Py_NewRef(run_work), self->memory = Py_NewRef(memory);
-    self->open = Py_NewRef(open);
+    self->in_order = Py_NewRef(in_order), self->abandon = Py_NewRef(abandon), self->runner = Py_NewRef(runner);
+    self->reasons_to_queue = Py_NewRef(reasons), self->arguments_type = Py_NewRef(arguments_type);
+    self->run = Py_NewRef(run_work), self->open = Py_NewRef(open), self->memory = Py_NewRef(memory);
+    if (!open_plans(&self->description.plans, plans)) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
 /* The callbacks refer back to the communicator that owns this. */
 #define EACH_REFERENCE(action)                                                                     \
-    action(self->reasons_to_queue); action(self->in_order); action(self->perform);                 \
+    action(self->reasons_to_queue); action(self->in_order); action(self->runner);                  \
     action(self->memory); action(self->abandon); action(self->function); action(self->name);       \
-    action(self->failure); action(self->open); action(self->run)
+    action(self->failure); action(self->open); action(self->run); action(self->arguments_type);    \
+    action(self->description.plans.python); action(self->description.plans.example)
 
 static int traverse(Dispatcher *self, visitproc visit, void *arg) {
     EACH_REFERENCE(Py_VISIT);
@@ -305,7 +221,6 @@ static int traverse(Dispatcher *self, visitproc visit, void *arg) {
 }
 
 static int drop_references(Dispatcher *self) {
-    clear_cache(&self->cache);
     EACH_REFERENCE(Py_CLEAR);
     return 0;
 }
@@ -313,15 +228,14 @@ static int drop_references(Dispatcher *self) {
 static void dispatcher_dealloc(Dispatcher *self) {
     PyObject_GC_UnTrack(self);
     drop_references(self);
-    PyMem_Free(self->print.words);
-    PyMem_Free(self->print.leaves);
+    free_description(&self->description);
     free_object(self);
 }
 
 static PyMethodDef methods[] = {
     METHOD("call", call, METH_FASTCALL | METH_KEYWORDS),
     METHOD("enter", enter, METH_FASTCALL | METH_KEYWORDS),
-    METHOD("clear", clear, METH_NOARGS),
+    METHOD("describe", describe_only, METH_FASTCALL | METH_KEYWORDS),
     {0},
 };
 

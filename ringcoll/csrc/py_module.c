@@ -3,7 +3,6 @@
 #include "native.h"
 
 #include <errno.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,13 +15,10 @@ static PyObject *use_portable_loops(PyObject *Py_UNUSED(module), PyObject *porta
     Py_RETURN_NONE;
 }
 
-static PyObject *prefer_huge_pages(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *advise(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long start, bytes;
     if (!PyArg_ParseTuple(args, "KK", &start, &bytes)) return NULL;
-#ifdef MADV_HUGEPAGE
-    uintptr_t skipped = -start % sysconf(_SC_PAGESIZE);
-    if (bytes > skipped) madvise((void *)(uintptr_t)(start + skipped), bytes - skipped, MADV_HUGEPAGE);
-#endif
+    prefer_huge_pages(start, bytes);
     Py_RETURN_NONE;
 }
 
@@ -39,7 +35,7 @@ static PyObject *anonymous_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 static PyObject *hash_of_bytes(PyObject *Py_UNUSED(module), PyObject *text) {
     int64_t size = 0;
     const char *bytes = memory_of(text, &size);
-    return PyErr_Occurred() ? NULL : PyLong_FromLongLong((int64_t)hash_bytes(bytes, size));
+    return PyErr_Occurred() ? NULL : PyLong_FromLongLong((int64_t)mix_bytes(HASH_START, bytes, size));
 }
 
 static PyObject *read_word_of_process(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -53,14 +49,13 @@ static PyObject *read_word_of_process(PyObject *Py_UNUSED(module), PyObject *arg
 static PyMethodDef functions[] = {
     {"instruction_set", instruction_set, METH_NOARGS, NULL},
     {"use_portable_loops", use_portable_loops, METH_O, NULL},
-    {"prefer_huge_pages", prefer_huge_pages, METH_VARARGS, NULL},
+    {"prefer_huge_pages", advise, METH_VARARGS, NULL},
     {"anonymous_file", anonymous_file, METH_NOARGS, NULL},
     {"hash_bytes", hash_of_bytes, METH_O, NULL},
     {"read_word_of_process", read_word_of_process, METH_VARARGS, NULL},
-    FASTCALL("bind", bind_work),
     FASTCALL("write_block", write_block),
     FASTCALL("read_blocks", read_blocks),
-    {"admit_torch", admit_torch, METH_VARARGS, NULL},
+    METHOD("admit_torch", admit_torch, METH_VARARGS | METH_KEYWORDS),
     {"share_bytes", share_bytes, METH_VARARGS, NULL},
     {"adasum_dots", adasum_dots, METH_VARARGS, NULL},
     {"adasum_root", adasum_root, METH_VARARGS, NULL},
@@ -80,8 +75,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     import_array();
     choose_loops(false);
     PyObject *module = PyModule_Create(&definition);
-    if (module && !((schedule_type = add_type(module, &schedule_spec)) &&
-                    (layout_type = add_type(module, &layout_spec)) && (work_type = add_type(module, &work_spec)) &&
+    if (module && !((schedule_type = add_type(module, &schedule_spec)) && (work_type = add_type(module, &work_spec)) &&
                     (mapping_type = add_type(module, &mapping_spec)) && add_type(module, &shared_memory_spec) &&
                     add_type(module, &dispatcher_spec)))
         Py_CLEAR(module);

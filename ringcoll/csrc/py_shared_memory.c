@@ -104,7 +104,7 @@ Verdict run_in_shared_memory(PyObject *memory, const Opening *opening, const Wor
     if (!is_open(self)) return GAVE_UP;
     PythonWaiter python = waiter_of(self);
     self->running = true;
-    Verdict verdict = run_on_host(&self->host, opening, work, &python.waiter);
+    Verdict verdict = work ? run_on_host(&self->host, opening, work, &python.waiter) : agree(&self->host, opening, 0, &python.waiter);
     take_gil(&python);
     end_call(self);
     return verdict;
@@ -114,23 +114,29 @@ static PyObject *as_bool(Verdict verdict) {
     return verdict == GAVE_UP ? NULL : PyBool_FromLong(verdict == AGREED);
 }
 
-static PyObject *run(PyObject *self, PyObject *work) {
-    if (Py_TYPE(work) != work_type) return PyErr_Format(PyExc_TypeError, "expected a Work");
-    return as_bool(run_in_shared_memory(self, &((WorkObject *)work)->opening, &((WorkObject *)work)->work));
+const Host *host_of(PyObject *memory) { return &((SharedObject *)memory)->host; }
+
+/* From the first two of three arguments: a digest and a note. */
+static bool read_opening(Opening *opening, PyObject *const *args, Py_ssize_t given) {
+    int64_t digest_bytes = 0;
+    const char *digest = has_arguments(given, 3) ? memory_of(args[0], &digest_bytes) : NULL;
+    if (!digest || !(opening->note = memory_of(args[1], &opening->note_bytes))) return false;
+    if (digest_bytes != sizeof(Digest) || opening->note_bytes > NOTE_BYTES)
+        return PyErr_Format(PyExc_ValueError, "the digest or the note has the wrong size");
+    memcpy(&opening->digest, digest, sizeof(Digest));
+    return true;
+}
+
+static PyObject *run(PyObject *self, PyObject *const *args, Py_ssize_t given) {
+    Opening opening;
+    const Work *work = read_opening(&opening, args, given) ? work_of(args[2]) : NULL;
+    return work ? as_bool(run_in_shared_memory(self, &opening, work)) : NULL;
 }
 
 static PyObject *open_call(SharedObject *self, PyObject *const *args, Py_ssize_t given) {
-    enum { DIGEST, NOTE, PAYLOAD_BYTES, ARGUMENTS };
-    Opening opening = {0};
-    int64_t digest_bytes = 0;
-    if (!has_arguments(given, ARGUMENTS) || !is_open(self)) return NULL;
-    const char *digest = memory_of(args[DIGEST], &digest_bytes);
-    opening.note = memory_of(args[NOTE], &opening.note_bytes);
-    int64_t payload = PyLong_AsLongLong(args[PAYLOAD_BYTES]);
-    if (PyErr_Occurred()) return NULL;
-    if (digest_bytes != sizeof(Digest) || opening.note_bytes > NOTE_BYTES)
-        return PyErr_Format(PyExc_ValueError, "the digest or the note has the wrong size");
-    memcpy(&opening.digest, digest, sizeof(Digest));
+    Opening opening;
+    int64_t payload = read_opening(&opening, args, given) && is_open(self) ? PyLong_AsLongLong(args[2]) : -1;
+    if (payload < 0) return NULL;
     PythonWaiter python = waiter_of(self);
     Verdict verdict = agree(&self->host, &opening, payload, &python.waiter);
     take_gil(&python);
@@ -272,7 +278,7 @@ static void shared_dealloc(SharedObject *self) {
 }
 
 static PyMethodDef methods[] = {
-    METHOD("run", run, METH_O),
+    FASTCALL("run", run),
     FASTCALL("open", open_call),
     METHOD("next_payload_start", next_payload_start, METH_O),
     METHOD("notes", notes, METH_NOARGS),

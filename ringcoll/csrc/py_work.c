@@ -6,58 +6,97 @@ PyTypeObject *work_type;
 /* Below this, letting go of the GIL and getting it back would be a large part of the time. */
 enum { RELEASE_GIL_FROM_BYTES = 64 << 10 };
 
-WorkObject *new_work(const Plan *plan, uint64_t name, PyObject *arrays) {
-    WorkObject *self = arrays ? (WorkObject *)PyType_GenericAlloc(work_type, 0) : NULL;
+typedef struct {
+    PyObject_HEAD
+    PyObject *schedule, *arrays;
+    long long payload_bytes;
+    Layout layout;
+    Work work;
+} WorkObject;
+
+PyObject *new_work(const Work *work, PyObject *schedule, PyObject *arrays) {
+    WorkObject *self = arrays && work->schedule ? (WorkObject *)PyType_GenericAlloc(work_type, 0) : NULL;
     if (!self) {
+        PyMem_Free(work->layout->tensors);
         Py_XDECREF(arrays);
         return NULL;
     }
-    int64_t count = plan->layout->count;
-    char **pointers = PyMem_Malloc((2 * count + 1) * sizeof(char *));
-    self->plan = Py_NewRef(plan->object), self->arrays = arrays;
-    if (!pointers) {
-        Py_DECREF(self);
-        return (WorkObject *)PyErr_NoMemory();
-    }
-    self->opening = plan->opening;
-    self->opening.digest.name = name;
-    self->work = (Work){plan->schedule, plan->layout, {pointers, pointers + count}};
-    return self;
-}
-
-static bool point_at(Work *work, Side side, PyObject *arrays) {
-    for (int64_t i = 0; i < work->layout->count; i++) {
-        PyObject *array = PyList_GetItem(arrays, i);
-        if (!array) return false;
-        if (array != Py_None && !(PyArray_Check(array) && PyArray_ISCARRAY_RO((PyArrayObject *)array))) {
-            PyErr_SetString(PyExc_TypeError, "expected contiguous, aligned, native-endian arrays");
-            return false;
-        }
-        work->arrays[side][i] = array == Py_None ? NULL : array_data(array);
-    }
-    return true;
-}
-
-PyObject *bind_work(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t given) {
-    enum { PLAN, INPUTS, OUTPUTS, NAME, ARGUMENTS };
-    Plan plan;
-    if (!has_arguments(given, ARGUMENTS) || !read_plan(args[PLAN], &plan)) return NULL;
-    uint64_t name = PyLong_AsLongLong(args[NAME]);
-    WorkObject *self = new_work(&plan, name, PyTuple_Pack(2, args[INPUTS], args[OUTPUTS]));
-    if (self && !(point_at(&self->work, INPUT, args[INPUTS]) && point_at(&self->work, OUTPUT, args[OUTPUTS])))
-        Py_CLEAR(self);
+    self->schedule = Py_NewRef(schedule), self->arrays = arrays, self->payload_bytes = payload_bytes(work->layout);
+    self->layout = *work->layout, self->work = *work, self->work.layout = &self->layout;
     return (PyObject *)self;
 }
 
-static void work_dealloc(WorkObject *self) {
-    PyMem_Free(self->work.arrays[INPUT]);
-    Py_XDECREF(self->plan);
-    Py_XDECREF(self->arrays);
-    free_object(self);
+const Work *work_of(PyObject *object) {
+    if (Py_TYPE(object) == work_type) return &((WorkObject *)object)->work;
+    PyErr_SetString(PyExc_TypeError, "expected a Work");
+    return NULL;
 }
 
-static PyObject *digest(WorkObject *self, void *Py_UNUSED(closure)) {
-    return PyBytes_FromStringAndSize((char *)&self->opening.digest, sizeof(Digest));
+/* The fields of a TensorCuts, of its Kernel and of a Cut. */
+enum { TENSOR_KERNEL, TENSOR_CUTS };
+enum { KERNEL_TYPE, KERNEL_ITEMSIZE, KERNEL_ROOM };
+enum { CUT_ROWS, CUT_LENGTHS, CUT_UNIT };
+
+static PyObject *lengths_of(PyObject *tensor, Side side) {
+    PyObject *cut = PyTuple_GetItem(tensor, TENSOR_CUTS + side);
+    return cut ? PyTuple_GetItem(cut, CUT_LENGTHS) : NULL;
+}
+
+static bool read_cuts(const Work *work, int64_t index, PyObject *fields, PyObject *const arrays[SIDES]) {
+    PyObject *kernel = PyTuple_GetItem(fields, TENSOR_KERNEL);
+    if (!kernel) return false;
+    Tensor *tensor = work->layout->tensors + index;
+    int64_t itemsize = integer_at(kernel, KERNEL_ITEMSIZE);
+    bool as_bytes = work->layout->op == COPY;
+    tensor->type = (int)integer_at(kernel, KERNEL_TYPE);
+    tensor->itemsize = as_bytes ? 1 : itemsize;
+    tensor->room = as_bytes ? 1 : integer_at(kernel, KERNEL_ROOM);
+    for (Side side = INPUT; side < SIDES; side++) {
+        PyObject *lengths = lengths_of(fields, side), *cut = PyTuple_GetItem(fields, TENSOR_CUTS + side);
+        PyObject *array = lengths ? PyList_GetItem(arrays[side], index) : NULL;
+        if (!array) return false;
+        if (array != Py_None && !(PyArray_Check(array) && PyArray_ISCARRAY_RO((PyArrayObject *)array)))
+            return PyErr_Format(PyExc_TypeError, "expected contiguous, aligned, native-endian arrays");
+        work->arrays[side][index] = array == Py_None ? NULL : array_data(array);
+        int64_t unit = integer_at(cut, CUT_UNIT) * (as_bytes ? itemsize : 1), *starts = tensor->cuts[side].starts;
+        tensor->cuts[side].rows = integer_at(cut, CUT_ROWS), starts[0] = 0;
+        for (int64_t chunk = 0; chunk < work->layout->sides[side].chunks; chunk++)
+            starts[chunk + 1] = starts[chunk] + integer_at(lengths, chunk) * unit;
+    }
+    return !PyErr_Occurred();
+}
+
+static PyObject *work_new(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    PyObject *tensors, *arrays[SIDES], *choose, *schedule = NULL;
+    Layout layout = {0};
+    Work work = {.layout = &layout};
+    if (!PyArg_ParseTuple(args, "O!iOOO", &PyList_Type, &tensors, &layout.op, arrays + INPUT, arrays + OUTPUT, &choose))
+        return NULL;
+    layout.count = PyList_Size(tensors);
+    for (Side side = INPUT; side < SIDES; side++) {
+        PyObject *lengths = layout.count ? lengths_of(PyList_GetItem(tensors, 0), side) : NULL;
+        layout.sides[side].chunks = lengths ? PyTuple_Size(lengths) : 1;
+    }
+    char *memory = PyErr_Occurred() ? NULL : PyMem_Malloc(layout_bytes(&layout));
+    if (!memory) return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+    place_layout(&layout, work.arrays, memory);
+    int64_t index = 0;
+    while (index < layout.count && read_cuts(&work, index, PyList_GetItem(tensors, index), arrays)) index++;
+    if (index == layout.count) {
+        fuse(&layout);
+        schedule = PyObject_CallFunction(choose, "LL", (long long)payload_bytes(&layout), (long long)longest_chunk(&layout));
+        work.schedule = compiled_schedule(schedule);
+    }
+    PyObject *self = new_work(&work, schedule, PyTuple_Pack(2, arrays[INPUT], arrays[OUTPUT]));
+    Py_XDECREF(schedule);
+    return self;
+}
+
+static void work_dealloc(WorkObject *self) {
+    PyMem_Free(self->layout.tensors);
+    Py_DECREF(self->schedule);
+    Py_DECREF(self->arrays);
+    free_object(self);
 }
 
 static PyObject *pack(WorkObject *self, PyObject *memory) {
@@ -115,9 +154,7 @@ static PyObject *apply(WorkObject *self, PyObject *const *args, Py_ssize_t given
     }
     char *outgoing = memory_of(args[3], NULL);
     if (PyErr_Occurred()) return NULL;
-    const Fusion *sides = self->work.layout->sides;
-    bool large = larger(sides[INPUT].longest_chunk, sides[OUTPUT].longest_chunk) >= RELEASE_GIL_FROM_BYTES;
-    PyThreadState *state = large ? PyEval_SaveThread() : NULL;
+    PyThreadState *state = longest_chunk(&self->layout) >= RELEASE_GIL_FROM_BYTES ? PyEval_SaveThread() : NULL;
     int64_t filled = work_apply(&self->work, step, segment, received, outgoing);
     if (state) PyEval_RestoreThread(state);
     return PyLong_FromLongLong(filled);
@@ -138,11 +175,14 @@ static PyMethodDef methods[] = {
     FASTCALL("fold", fold), FASTCALL("apply", apply), FASTCALL("contiguous", contiguous), {0},
 };
 
-static PyMemberDef members[] = {{"plan", T_OBJECT, offsetof(WorkObject, plan), READONLY}, {0}};
-static PyGetSetDef properties[] = {{"digest", (getter)digest}, {0}};
+static PyMemberDef members[] = {
+    {"schedule", T_OBJECT, offsetof(WorkObject, schedule), READONLY},
+    {"payload_bytes", T_LONGLONG, offsetof(WorkObject, payload_bytes), READONLY},
+    {0},
+};
 
 PyType_Spec work_spec = {
-    "ringcoll._native.Work", sizeof(WorkObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    (PyType_Slot[]){{Py_tp_dealloc, work_dealloc}, {Py_tp_methods, methods}, {Py_tp_members, members},
-                    {Py_tp_getset, properties}, {0}},
+    "ringcoll._native.Work", sizeof(WorkObject), 0, Py_TPFLAGS_DEFAULT,
+    (PyType_Slot[]){{Py_tp_new, work_new}, {Py_tp_dealloc, work_dealloc}, {Py_tp_methods, methods},
+                    {Py_tp_members, members}, {0}},
 };

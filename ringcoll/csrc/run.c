@@ -152,8 +152,7 @@ static bool move(Host *host, const Work *work, const Step *step, int64_t segment
 
 static bool transfer(Host *host, const Work *work, Waiter *waiter) {
     const Schedule *schedule = work->schedule;
-    const Fusion *sides = work->layout->sides;
-    int64_t longest = larger(sides[INPUT].longest_chunk, sides[OUTPUT].longest_chunk);
+    int64_t longest = longest_chunk(work->layout);
     for (int64_t first = 0; first * schedule->segment_bytes < longest; first += schedule->window)
         for (const Move *next = schedule->walk; next < schedule->walk + schedule->move_count; next++) {
             const Step *step = schedule->steps + next->step;

@@ -66,7 +66,7 @@ def counts(ranks):
 def ringcoll_micros(hosts, size):
     chunk = 4 * math.ceil(size / 4 / hosts)
     chooser = Chooser(position(0, hosts), limits_for(hosts, Settings(), all_shm=False))
-    schedule = chooser.choose(Collective.ALLREDUCE, 0, size, chunk)
+    schedule = chooser.schedule(Collective.ALLREDUCE, chooser.limits.algorithm(size, chunk), 0)
     if schedule.folds:
         return "fold", opening(hosts, size).micros()
     cost = transfer(schedule, chunk)

@@ -9,9 +9,10 @@ from ringcoll._algorithms.choose import Chooser, Collective, Limits
 from ringcoll._algorithms.layout import flattened
 from ringcoll._algorithms.steps import Position
 from ringcoll._arrays.elements import element_of
-from ringcoll._calls.planning import Planner
+from ringcoll._calls.plan import Planner
 from ringcoll._kernels.adasum import Tree
 from ringcoll._kernels.kernel import kernel_for
+from ringcoll._kernels.work import TensorCuts
 from ringcoll._ops import resolve_op
 
 _native = pytest.importorskip("ringcoll._native")
@@ -28,11 +29,11 @@ def fold(inputs, op, use_native):
     """An allreduce of payloads that have already arrived."""
     ranks, op, element = len(inputs), resolve_op(op), element_of(inputs[0].dtype)
     chooser = Chooser(Position(0, (tuple(range(ranks)),)), Limits(64, 4096, 2**30, 0))
-    planner, cut = Planner(chooser, use_native), flattened(inputs[0].shape, ranks)
-    tensor = kernel_for(element, op, wide=True), cut, cut
-    plan = planner.plan_within_call(Collective.ALLREDUCE, [tensor], op)
-    out, size = np.empty_like(inputs[0]), plan.layout.payload_bytes + 32 & -32
-    works = [planner.bind(plan, [x], [out]) for x in inputs]
+    plan = Planner(chooser, use_native).within_call(Collective.ALLREDUCE, op)
+    cut, out = flattened(inputs[0].shape, ranks), np.empty_like(inputs[0])
+    tensor = TensorCuts(kernel_for(element, op, wide=True), cut, cut)
+    works = [plan.bind([tensor], [x], [out]) for x in inputs]
+    size = works[0].payload_bytes + 32 & -32
     payloads = np.empty(ranks * size, np.uint8).data
     for rank, work in enumerate(works):
         work.pack(payloads[rank * size :])

@@ -1,0 +1,84 @@
+"""A call's plan, applied to its shapes and its memory. csrc/bind.c is the twin."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ringcoll._algorithms.choose import Collective
+from ringcoll._calls.adasum import AdasumCall
+from ringcoll._calls.buffers import Buffers
+from ringcoll._calls.describe import Description
+from ringcoll._calls.notes import words_of
+from ringcoll._calls.plan import Planner
+from ringcoll._calls.shapes import Lengths
+from ringcoll._errors import LengthsError
+from ringcoll._extension import as_bytes, hash_bytes, hash_text
+from ringcoll._kernels.arithmetic import narrow
+from ringcoll._kernels.work import TensorCuts, Work
+from ringcoll._ops import Adasum, identity_of
+
+
+class Bound:
+    """Making one does all that can fail on this rank alone. With no `news`, it takes its own."""
+
+    _adasum: AdasumCall | None = None
+    _arriving: Lengths = ()
+
+    def __init__(self, call: Description, planner: Planner, news: bytes | None) -> None:
+        self._call, self._rank = call, planner.me.rank
+        plan, rules, ranks, name = (
+            planner.plan(call.signature),
+            call.rules,
+            call.ranks,
+            call.arguments.name,
+        )
+        news = call.own_news() if news is None else news
+        if call.lacks_input:
+            call.adopt(news)
+        digest = hash_bytes(as_bytes([call.digest(plan.digest)]) + news)
+        self.digest = as_bytes([digest, 0 if name is None else hash_text(name)])
+
+        lengths = words_of(news) if rules.joins else ()  # a row for each rank
+        row, tensors, shapes = len(lengths) // ranks, [], []
+        if rules.joins and lengths[self._rank * row :][:row] != words_of(call.own_news()):
+            raise ValueError("another thread has changed the call's arguments")
+        for index, (x, split) in enumerate(zip(call.inputs, call.splits)):
+            if rules.joins:
+                self._arriving = lengths[self._rank if split.cut == split.joined else index :: row]
+            shapes.append(split.result_shape(self._rank, self._arriving))
+            cuts = split.cuts(rules, ranks, shapes[-1], self._arriving)
+            tensors.append(TensorCuts(plan.kernel(x.element), *cuts))
+        for rank, (sent, due) in enumerate(zip(self._arriving, call.options.arriving or ())):
+            if sent != due:
+                raise LengthsError(
+                    f"rank {rank} sends {sent} elements where {due} are expected", [rank]
+                )
+
+        self._buffers = buffers = Buffers(call, tensors, shapes, self._rank)
+        longest = None
+        if rules.cuts and lengths != lengths[:row] * ranks:
+            longest = call.splits[0].longest_exchanged(lengths) * tensors[0].kernel.itemsize
+        if plan.op == Adasum:
+            self._adasum = AdasumCall(call, tensors, buffers, planner)
+            self.work = self._adasum.collecting
+        else:
+            self.work = plan.bind(tensors, buffers.inputs, buffers.outputs, longest)
+
+    def finish(self, run: Callable[[Work], None]) -> Any:
+        """The result, once `work` is done."""
+        if self._adasum:
+            self._adasum.finish(run)
+        elif self._call.signature.collective is Collective.EXCLUSIVE_SCAN and not self._rank:
+            self._fill_with_identity()
+        result = self._buffers.result()
+        return (result, list(self._arriving)) if self._call.options.return_sizes else result
+
+    def _fill_with_identity(self) -> None:
+        op, element = self._call.signature.op, self._call.inputs[0].element
+        assert op
+        if element.is_half:
+            identity = narrow(np.array([identity_of(op, np.dtype("f"))], "f"), element)[0]
+        else:
+            identity = identity_of(op, element.storage)
+        self._buffers.outputs[0].view(element.storage)[...] = identity
