@@ -29,11 +29,9 @@ from ringcoll._calls.functions import (
     SCATTER,
 )
 from ringcoll._communicator import Stats
-from ringcoll._errors import RingError, is_in_step
 from ringcoll._ops import Op, Sum
-from ringcoll._ring import Ring, communicator_for, mpi_comm_of
+from ringcoll._ring import Ring, communicator_for, place_in
 from ringcoll._ring import world as _world
-from ringcoll._runtime.launcher import parent_place
 from ringcoll._runtime.torch_compile import hide_from_torch_compile
 from ringcoll._submit import submit_to
 
@@ -268,31 +266,28 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
 
     Calls on one ring run in the order in which they were made, submitted or not.
     """
-    if not callable(collective):
+    is_ours = getattr(collective, "__module__", None) == __name__
+    if not (is_ours or callable(collective)):
         raise TypeError(f"submit takes a function, not {type(collective).__name__}")
-    if isinstance(collective, partial):
+    if not is_ours and isinstance(collective, partial):
         return submit(collective.func, *collective.args, *args, **collective.keywords | kwargs)
     comm = args[0] if collective is barrier and args else kwargs.get("comm")
     doing = getattr(collective, "__name__", "submit")
-    is_ours = getattr(collective, "__module__", None) == __name__
-    ring = communicator_for(comm, doing, kwargs.get("name"))
+    ring = (comm is None and _world.communicator) or communicator_for(
+        comm, doing, kwargs.get("name")
+    )
     try:
         return submit_to(ring, collective, args, kwargs, doing, is_ours)
     except BaseException as error:
-        if not (is_in_step(error) or isinstance(error, RingError)):
-            ring.abandon(error)  # an interrupt, before or after the call was queued
+        ring.abandon_unless_told(error)  # an interrupt, before or after the call was queued
         raise
 
 
 def rank(comm: Comm = None) -> int:
     """This process's number, from 0. It waits for no other rank."""
-    if comm is None and (place := parent_place()):
-        return place[0]
-    return comm._communicator.rank if isinstance(comm, Ring) else mpi_comm_of(comm).Get_rank()
+    return place_in(comm)[0]
 
 
 def size(comm: Comm = None) -> int:
     """How many ranks there are. It waits for no other rank."""
-    if comm is None and (place := parent_place()):
-        return place[1]
-    return comm._communicator.size if isinstance(comm, Ring) else mpi_comm_of(comm).Get_size()
+    return place_in(comm)[1]

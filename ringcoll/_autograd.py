@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-Step = Callable[[list[Any]], Sequence[Any]]
+Pass = Callable[[list[Any]], Sequence[Any]]
 
 
-def differentiable(forward: Step, backward: Step, tensors: Sequence[Any]) -> list[Any]:
+def differentiable(forward: Pass, backward: Pass, tensors: Sequence[Any]) -> list[Any]:
     """`forward(tensors)`, one result per tensor, with `backward` for the gradients.
 
     Every rank's backward call must match, so it gets a gradient for each floating-point result,
@@ -19,7 +19,7 @@ def differentiable(forward: Step, backward: Step, tensors: Sequence[Any]) -> lis
 
 class _Collective(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, forward: Step, backward: Step, *tensors: Any) -> tuple[Any, ...]:
+    def forward(context: Any, forward: Pass, backward: Pass, *tensors: Any) -> tuple[Any, ...]:
         results = tuple(forward(list(tensors)))
         context.step = backward
         context.carries_grad = [
@@ -33,7 +33,7 @@ class _Collective(torch.autograd.Function):
         return None, None, *context.step(carried)
 
 
-def on_present(step: Step) -> Step:
+def on_present(step: Pass) -> Pass:
     """`step` applied to the gradients that are not None."""
 
     def apply(grads: list[Any]) -> list[Any]:

@@ -1,18 +1,17 @@
 """What stands behind a ring. Every call, from the functions and the front ends, comes in here."""
 
-from __future__ import annotations
-
 import math
 import pickle
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,29 +20,29 @@ from ringcoll._arrays.elements import Array
 from ringcoll._calls.agreement import Refusal
 from ringcoll._calls.describe import Arguments
 from ringcoll._calls.dispatcher import Dispatcher
-from ringcoll._calls.functions import EMPTY, Function
+from ringcoll._calls.functions import EMPTY, SHARE, Function
+from ringcoll._calls.notes import unpickle_each
 from ringcoll._calls.options import read_empty
 from ringcoll._calls.plain import PlainPlans
 from ringcoll._calls.plan import Planner
 from ringcoll._calls.run import Outcome, Refused, Runner
 from ringcoll._calls.settings import agree_on_settings
-from ringcoll._errors import RingError, mark_in_step
+from ringcoll._errors import RingError, is_in_step, mark_in_step
 from ringcoll._extension import native
-from ringcoll._health import departures
+from ringcoll._health.deadlines import Activity
+from ringcoll._health.life import BROKEN, CLOSED, CLOSING, INHERITED, OPEN, Life, open_rings
+from ringcoll._health.monitor import Monitor
+from ringcoll._health.notices import Broken
 from ringcoll._runtime import callbacks
 from ringcoll._runtime.launcher import HELPER
-from ringcoll._runtime.mpi import allows_threads
-from ringcoll._runtime.queue import CallQueue
-from ringcoll._settings import read_settings
+from ringcoll._runtime.leak import keep_forever
+from ringcoll._runtime.queue import CallQueue, Place
+from ringcoll._settings import Settings, read_settings
 from ringcoll._trace.recorder import recorder
-from ringcoll._transport.bootstrap import Bootstrap
 from ringcoll._transport.connection import Connection
-from ringcoll._transport.messages import Messages
+from ringcoll._transport.interfaces import Rendezvous
 from ringcoll._transport.shared_arrays import shared_array
 from ringcoll._transport.transport import Transport
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 _HALF_WRITTEN = "An in-place or out= array may be half written."
 _REENTERED = "this thread is already inside a call on this ring (is this a signal handler?)"
@@ -65,44 +64,39 @@ class Stats:
 
 
 class Communicator:
-    """`call(function, x, out, name, **options)` makes a call; _calls/executor.py has its steps."""
+    """`call(function, x, out, name, **options)` makes a call. It is the dispatcher's method."""
 
-    call: Callable[..., Any]
-
-    def __init__(self, comm: MPI.Intracomm, given: Mapping[str, object], label: str) -> None:
-        self.rank, self.size = comm.Get_rank(), comm.Get_size()
-        self._id = recorder.identify(comm)
-        agree = partial(agree_on_settings, given, partial(Bootstrap, comm, label=label))
-        bootstrap, self.settings = recorder.record(self._id, 0, f"new ring for {label}", agree)
-        self.connection = connection = Connection(bootstrap, self.settings)
-        self.topology, self._monitor = connection.topology, connection.monitor
-        self._transport = transport = Transport(connection, self._label)
-        use_native = native is not None and self.settings.kernels == "auto"
+    def __init__(self, rendezvous: Rendezvous, given: Mapping[str, object], label: str) -> None:
+        self.rank, self.size, self.life = rendezvous.rank, rendezvous.ranks, Life()
+        self._allows_threads = rendezvous.allows_threads
+        self._id = recorder.identify(rendezvous.members, self.rank)
+        agree = partial(agree_on_settings, rendezvous, given, label)
+        notices, settings = recorder.record(self._id, 0, f"new ring for {label}", agree)
+        self.monitor = Monitor(notices, self.life, self._activity)
+        self.connection = connection = Connection(rendezvous, self.monitor, settings)
+        self.topology = connection.topology
+        self._transport = transport = Transport(rendezvous, connection, self.monitor)
+        use_native = native is not None and settings.kernels == "auto"
         self._kernels = native.instruction_set() if use_native else "numpy"
-        planner = Planner(Chooser(connection.position, connection.limits), use_native)
-        self._runner = Runner(transport, planner, self._differentiate)
-        self._queue = CallQueue(self._id, self.calls)
-        self._allows_threads = allows_threads()
-        # A traced call is timed from its own turn, and a callback's is told from others by name.
-        reasons_to_queue = self._queue.entries, recorder.sinks, callbacks.origins
+        self.planner = Planner(Chooser(connection.position, connection.limits), use_native)
+        self._runner = Runner(transport, self.planner, self._differentiate)
+        entries: deque[Place] = deque()
         steps = self._in_order, self.abandon, self._runner
-        ways = transport.run, transport.open, transport.whole_memory
-        self._dispatcher: Dispatcher = (
-            native.Dispatcher(*steps, reasons_to_queue, PlainPlans(planner), Arguments, *ways)
-            if use_native
-            else Dispatcher(*steps)
-        )
-        self.call = self._dispatcher.call
-        self.messages = Messages(self._monitor, self.settings, self.topology.crowded, self._break)
-        departures.open_rings[self._monitor] = self._stop
-        departures.backlogs[self._monitor] = self.drain
+        self._dispatcher = Dispatcher(*steps)
+        if use_native:
+            # A traced call is timed in Python, and a callback's is told from others by its name.
+            detours = self.life.refusals, recorder.sinks, callbacks.origins
+            ways = transport.run, transport.open, transport.whole_memory
+            plans = PlainPlans(self.planner)
+            self._dispatcher = native.Dispatcher(*steps, entries, detours, plans, Arguments, *ways)
+        self.call: Callable[..., Any] = self._dispatcher.call
+        self.calls: Callable[[], int] = partial(getattr, self._dispatcher, "calls")
+        self._queue = CallQueue(entries, self._id, self.calls)
+        open_rings[self.life] = self
 
-    def mpi_comm(self) -> MPI.Intracomm:
-        self._monitor.check_usable()
-        return self._monitor.comm
-
-    def calls(self) -> int:
-        return self._dispatcher.calls
+    @property
+    def settings(self) -> Settings:
+        return self.connection.waiter.settings
 
     def stats(self) -> Stats:
         messages, sent, waited = self._transport.traffic()
@@ -111,13 +105,12 @@ class Communicator:
     def set_timeout(self, seconds: float) -> None:
         """For this rank alone."""
         timeout = read_settings({"timeout": seconds}).timeout
-        self.settings = self.settings._replace(timeout=timeout)
-        self.connection.waiter.settings = self.messages.settings = self.settings
+        self.connection.waiter.settings = self.settings._replace(timeout=timeout)
 
     def submit(self, task: Callable[[], Any], waiter_may_run: bool = False) -> Future[Any]:
         """Run `task` in the ring's thread, after earlier calls and before later ones."""
-        if self._monitor.refusal or not self._allows_threads:
-            self._monitor.check_usable()
+        if self.life.refusals or not self._allows_threads:
+            self.life.check_open()
             raise RingError("background calls need MPI at thread level MULTIPLE, mpi4py's default")
         return self._queue.submit(task, waiter_may_run)
 
@@ -136,58 +129,96 @@ class Communicator:
     def abandon(self, error: BaseException) -> None:
         """`error` has cut a call short on this rank alone. The calls before it still finish."""
         if self._dispatcher.inside == get_ident():
-            transferring = self._monitor.activity()[2]
-            self._break(error)
+            transferring = self._activity().transferring
+            self.give_up(error)
             self._transport.release_arrays()
             if isinstance(error, RingError):
                 outputs = _HALF_WRITTEN if transferring else "No output has been written."
                 error.args = (f"{error}. {outputs}",)
         elif self._queue.entries and self._allows_threads and not self._queue.runs_task_here():
-            self._queue.submit(partial(self._break, error))
+            self._queue.submit(partial(self.give_up, error))
         else:
-            self._break(error)
+            self.give_up(error)
+
+    def abandon_unless_told(self, error: BaseException) -> None:
+        if not (is_in_step(error) or isinstance(error, RingError)):
+            self.abandon(error)
+
+    def share(
+        self, value: object, name: str | None = None, function: Function = SHARE
+    ) -> list[Any]:
+        """Every rank's `value`."""
+        own = np.frombuffer(pickle.dumps(value), np.uint8)
+        pickles, sizes = self.call(function, own, None, name, return_sizes=True)
+        return unpickle_each(pickles, sizes)
 
     def empty(self, shape: Any, dtype: Any) -> Array:
-        memory = self._transport.whole_memory
+        memory, share = self._transport.whole_memory, partial(self.share, function=EMPTY)
         try:
-            shape, dtype = read_empty(shape, dtype)
-            private = None if memory else np.empty(shape, dtype)
-        except Exception as error:
-            raise self.refuse(error, EMPTY.name) from None
-        except BaseException as error:
-            self.abandon(error)
-            raise
-        try:
+            try:
+                shape, dtype = read_empty(shape, dtype)
+                private = None if memory else np.empty(shape, dtype)
+            except Exception as error:
+                mark_in_step(self.refuse(error, EMPTY.name))
+                raise
             if memory:
-                return shared_array(memory, self._share, self.rank, shape, dtype)
-            self._share(None)
+                return shared_array(memory, share, self.rank, shape, dtype)
+            share(None)
         except BaseException as error:
-            if not isinstance(error, RingError):  # it came between two of the exchanges
-                self.abandon(error)
+            self.abandon_unless_told(error)  # it came between two of the exchanges
             raise
         assert private is not None
         return private
 
+    def give_up(self, error: BaseException) -> None:
+        """Break the ring at once, and tell the other ranks."""
+        life = self.life
+        if life.state in (OPEN, CLOSING) and not life.broken:
+            closed = Broken(False, f"rank {self.rank} closed the ring", [self.rank])
+            news = closed if life.state is CLOSING else self.monitor.blame(error)
+            life.move(BROKEN, f"this ring is broken and takes no more calls: {news.reason}")
+            life.broken = news
+            self.monitor.announce(news, in_call=bool(self._dispatcher.inside))
+
     def close(self) -> None:
         """Calls that are still pending fail."""
-        if self._monitor in departures.open_rings:
-            if self._dispatcher.inside == get_ident():
-                raise RingError(_REENTERED)
-            self._monitor.refusal = self._monitor.refusal or "this ring has been closed"
-            self._take_no_more_calls()
+        if self._dispatcher.inside == get_ident() and self.life in open_rings:
+            raise RingError(_REENTERED)
+        if self.life.move(CLOSING, "this ring has been closed"):
             self._wait_for_other_thread()
             self._leave("closed the ring")
             self._queue.stop()
 
-    def _share(self, value: object) -> list[Any]:
-        own = np.frombuffer(pickle.dumps(value), np.uint8)
-        pickles, sizes = self.call(EMPTY, own, None, None, axis=0, return_sizes=True)
-        return [
-            pickle.loads(each.data) for each in np.split(pickles, np.cumsum(sizes[:-1], dtype=int))
-        ]
+    def stop(self, reason: str) -> None:
+        """The process is leaving."""
+        if not hasattr(sys, "last_value"):  # no uncaught exception
+            self.drain()
+        if self._dispatcher.inside:
+            self.give_up(RingError(f"its own end: it {reason}"))
+            self._wait_for_other_thread(_STOPPING_SECONDS)
+        self.life.move(CLOSING, f"this ring has been closed: this rank {reason}")
+        self._leave(reason, in_use=bool(self._dispatcher.inside))
+
+    def inherit(self) -> None:
+        """In a forked child, which must leave the parent's ring alone."""
+        self.life.move(INHERITED, HELPER)
+        self._queue.disown(RingError(HELPER))
+        del open_rings[self.life]
+
+    def _leave(self, reason: str, in_use: bool = False) -> None:
+        """`in_use` means that another thread is inside a call, and still needs the buffers."""
+        open_rings.pop(self.life, None)
+        if self.life.move(CLOSED, ""):
+            if in_use:
+                keep_forever(self._transport)
+            else:
+                self._transport.close()
+            self.monitor.leave(reason)
 
     def _in_order(self, arguments: Arguments) -> Outcome:
-        """The way in while there is a reason to queue."""
+        """The way in for a call that cannot start at once."""
+        if self.life.refusals:
+            return Outcome(error=self.life.error())
         if self._dispatcher.inside != get_ident():
             if self._queue.runs_task_here():
                 return self._enter(arguments)
@@ -199,11 +230,13 @@ class Communicator:
         dispatcher, (function, x, out, name, options) = self._dispatcher, arguments
         if dispatcher.inside:  # a call in another thread, which did not need to queue
             self._wait_for_other_thread()
-        if self._monitor.refusal:
-            return Outcome(error=self._monitor.refusal_error())
+        if self.life.refusals:
+            return Outcome(error=self.life.error())
         tagged = callbacks.tag_name(name, self._id.members) if callbacks.origins else name
         before = dispatcher.calls
         try:
+            if not recorder.sinks:
+                return Outcome(dispatcher.enter(function, x, out, tagged, **options))
             call = partial(dispatcher.enter, function, x, out, tagged, **options)
             return Outcome(
                 recorder.record(self._id, before + 1, function.label(name), call, self._waited)
@@ -222,41 +255,12 @@ class Communicator:
         return self._transport.traffic().waited_seconds
 
     def _differentiate(self, arguments: Arguments) -> Outcome:
-        from ringcoll._calls.gradients import Gradients  # which imports torch
+        from ringcoll._calls.gradients import Differentiator  # which imports torch
 
-        def call(*args: Any, **options: Any) -> Any:
-            return self.call(*args, **options)
+        return Differentiator(self._runner, self.call, self.size).track(arguments)
 
-        return Gradients(self._runner, call, self.size).track(arguments)
-
-    def _label(self) -> str:
+    def _activity(self) -> Activity:
         function = self._dispatcher.function
-        return function.label(self._dispatcher.name) if function else "no call"
-
-    def _break(self, error: BaseException) -> None:
-        if self._monitor in departures.open_rings:
-            self._monitor.abandon(error, in_call=bool(self._dispatcher.inside))
-        self._take_no_more_calls()
-
-    def _take_no_more_calls(self) -> None:
-        self.call = lambda *args, **options: self._monitor.check_usable()
-
-    def _stop(self, reason: str | None) -> None:
-        """The process is leaving for `reason`, or has just been forked."""
-        if reason is None:
-            self._monitor.refusal = HELPER
-            self._queue.disown(RingError(HELPER))
-            del departures.open_rings[self._monitor], departures.backlogs[self._monitor]
-        else:
-            if not hasattr(sys, "last_value"):  # no uncaught exception
-                self.drain()
-            if self._dispatcher.inside:
-                self._monitor.abandon(RingError(f"its own end: it {reason}"))
-                self._wait_for_other_thread(_STOPPING_SECONDS)
-            self._leave(reason, bool(self._dispatcher.inside))
-        self._take_no_more_calls()
-
-    def _leave(self, reason: str, in_use: bool = False) -> None:
-        departures.backlogs.pop(self._monitor, None)
-        if departures.open_rings.pop(self._monitor, None):
-            self._transport.close(reason, in_use)
+        return self._transport.activity(
+            function.label(self._dispatcher.name) if function else "no call"
+        )

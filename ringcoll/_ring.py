@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from functools import cache
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Self
 
 from ringcoll._calls.functions import Function
 from ringcoll._communicator import Communicator, Stats
 from ringcoll._errors import RingError, is_in_step, summarize
+from ringcoll._runtime.launcher import parent_place
 from ringcoll._runtime.lock import Lock
-from ringcoll._runtime.mpi import load_mpi
+from ringcoll._transport.mpi.communicators import intracomm, when_freed
+from ringcoll._transport.mpi.rendezvous import MpiRendezvous
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -48,7 +50,8 @@ class Ring:
             "levels": levels,
             "single_copy": single_copy,
         }
-        self._communicator = Communicator(mpi_comm_of(comm), settings, "Ring()")
+        self._rendezvous = MpiRendezvous(mpi_comm_of(comm))
+        self._communicator = Communicator(self._rendezvous, settings, "Ring()")
         self._finalizer = weakref.finalize(self, self._communicator.close)
         self._finalizer.atexit = False
 
@@ -87,7 +90,7 @@ class _Attachment:
             if self._never_made:
                 reason, ranks = self._never_made
                 raise RingError(f"this communicator's ring was never made: {reason}", ranks)
-            self.communicator = self.communicator or Communicator(comm, {}, label)
+            self.communicator = self.communicator or Communicator(MpiRendezvous(comm), {}, label)
             return self.communicator
 
     def give_up(self, error: BaseException) -> None:
@@ -101,29 +104,26 @@ _attachments: dict[object, _Attachment] = {}  # by handle, which is quicker than
 _attaching = Lock()
 
 
-@cache
-def _detaching_key() -> int:
-    """MPI deletes a communicator's attributes when it is freed."""
-
-    def detach(comm: MPI.Comm, key: int, handle: int) -> None:
-        if communicator := _attachments.pop(handle).communicator:
-            communicator.drain()
-            communicator.close()
-
-    return int(load_mpi().Comm.Create_keyval(delete_fn=detach))
+def _detach(handle: int) -> None:
+    if communicator := _attachments.pop(handle).communicator:
+        communicator.drain()
+        communicator.close()
 
 
 def mpi_comm_of(comm: object) -> MPI.Intracomm:
-    mpi = load_mpi()
-    if comm is None:
-        return mpi.COMM_WORLD  # type: ignore[no-any-return]
+    if not isinstance(comm, Ring):
+        return intracomm(comm)
+    comm._communicator.life.check_open()
+    return comm._rendezvous.comm
+
+
+def place_in(comm: object) -> tuple[int, int]:
+    """This process's rank, and how many there are. It waits for no other rank."""
     if isinstance(comm, Ring):
-        return comm._communicator.mpi_comm()
-    if isinstance(comm, mpi.Comm) and not comm:
-        raise ValueError("comm is MPI.COMM_NULL: it has been freed, or this rank is not in it")
-    if not isinstance(comm, mpi.Comm) or comm.Is_inter():
-        raise TypeError(f"comm must be an mpi4py intracommunicator or a Ring, not {comm!r}")
-    return mpi.Intracomm(comm)  # type: ignore[no-any-return]
+        return comm._communicator.rank, comm._communicator.size
+    if comm is None and (place := parent_place()):
+        return place
+    return (parent := intracomm(comm)).rank, parent.size
 
 
 def communicator_for(comm: object, doing: str, name: object = None) -> Communicator:
@@ -135,12 +135,12 @@ def communicator_for(comm: object, doing: str, name: object = None) -> Communica
         return attachment.communicator
     parent = None
     try:
-        parent = mpi_comm_of(comm)
+        parent = intracomm(comm)
         with _attaching:
             attachment = _attachments.get(parent.handle)
             if attachment is None:
-                attachment = world if parent == load_mpi().COMM_WORLD else _Attachment()
-                parent.Set_attr(_detaching_key(), parent.handle)
+                attachment = world if parent == intracomm(None) else _Attachment()
+                when_freed(parent, partial(_detach, parent.handle))
                 _attachments[parent.handle] = attachment
         return attachment.connect(parent, Function(doing, None).label(name))
     except BaseException as error:
@@ -149,15 +149,3 @@ def communicator_for(comm: object, doing: str, name: object = None) -> Communica
         if attachment and not (lacks_mpi or is_in_step(error)):
             attachment.give_up(error)
         raise
-
-
-def ring_of_members(parent: MPI.Intracomm, members: list[int], **settings: Any) -> Ring:
-    """A ring of some of `parent`'s ranks, in the order given. Only they call this."""
-    group = parent.Get_group()
-    subgroup = group.Incl(members)
-    comm = parent.Create_group(subgroup)
-    try:
-        return Ring(comm, **settings)
-    finally:
-        for handle in (comm, subgroup, group):
-            handle.Free()

@@ -1,5 +1,6 @@
 """Submitted calls. One that fails on this rank alone still takes its turn, to tell the others."""
 
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -36,9 +37,10 @@ def submit_to(
             raise
     else:
         task = partial(function, *args, **kwargs)
-    task = on_these_streams(in_this_grad_mode(task))
-    run = partial(_run, ring, task, doing, is_one_call, current_origin())
-    return ring.submit(run, waiter_may_run=is_one_call)
+    if "torch" in sys.modules:
+        task = on_these_streams(in_this_grad_mode(task))
+    origin = current_origin() if origins else None
+    return ring.submit(partial(_run, ring, task, doing, is_one_call, origin), is_one_call)
 
 
 def _run(

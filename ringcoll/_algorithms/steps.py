@@ -45,14 +45,14 @@ class Source(NamedTuple):
 
 
 OWN = Source(INPUT)
-Sum = tuple[Source, ...]
+Terms = tuple[Source, ...]
 
 
 class Step(NamedTuple):
     """Reduce each of `sums` from left to right, then those results; keep or send the value."""
 
     chunk: int  # of the input
-    sums: tuple[Sum, ...]
+    sums: tuple[Terms, ...]
     place: int | None = None  # the chunk of the output that keeps the value
     targets: tuple[int, ...] = ()
 
@@ -96,7 +96,7 @@ def receive_keep(chunk: int, source: int) -> Step:
     return receive_keep_send(chunk, source)
 
 
-def terms_of(ranks: Iterable[int], me: Position) -> Sum:
+def terms_of(ranks: Iterable[int], me: Position) -> Terms:
     return tuple(OWN if rank == me.rank else Source(rank) for rank in ranks)
 
 

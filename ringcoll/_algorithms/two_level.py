@@ -12,7 +12,7 @@ from ringcoll._algorithms.steps import (
     Source,
     Step,
     Steps,
-    Sum,
+    Terms,
     ending_on,
     receive_keep,
     receive_keep_send,
@@ -21,7 +21,7 @@ from ringcoll._algorithms.steps import (
     terms_of,
 )
 
-Host = tuple[int, ...]
+HostRanks = tuple[int, ...]
 
 
 def reduce_scatter(me: Position, direct: bool) -> Steps:
@@ -35,7 +35,7 @@ def reduce_scatter(me: Position, direct: bool) -> Steps:
                 continue
             local, index = terms_of(ending_on(me.rank, here), me), owners.index(chunk)
             earlier = hosts[len(hosts) - hop + 1 :]  # those that the ring has passed
-            sums: list[Sum] = []
+            sums: list[Terms] = []
             if direct and owners is here:
                 sums = [(Source(_delegate(host, index), len(host)),) for host in earlier]
             elif earlier and not direct:
@@ -74,7 +74,7 @@ def allreduce(me: Position, direct: bool) -> Steps:
     yield from all_gather(me, direct)
 
 
-def order_of(chunk: int, hosts: tuple[Host, ...]) -> list[Host]:
+def order_of(chunk: int, hosts: tuple[HostRanks, ...]) -> list[HostRanks]:
     """The terms of a chunk, host by host, in the order in which they are added."""
     owner = next(index for index, host in enumerate(hosts) if chunk in host)
     index = hosts[owner].index(chunk)
@@ -82,17 +82,17 @@ def order_of(chunk: int, hosts: tuple[Host, ...]) -> list[Host]:
     return [ending_on(_delegate(host, index), host) for host in visited]
 
 
-def _hosts_from_here(me: Position) -> list[Host]:
+def _hosts_from_here(me: Position) -> list[HostRanks]:
     """Index 1 is the next host to the right, and index -k is k hosts to the left."""
     return [*me.hosts[me.host :], *me.hosts[: me.host]]
 
 
-def _delegate(host: Host, index: int) -> int:
+def _delegate(host: HostRanks, index: int) -> int:
     """For the chunk whose owner has this index within its own host."""
     return host[index % len(host)]
 
 
-def _batches(chunks: Host, here: Host) -> Iterator[dict[int, int]]:
+def _batches(chunks: HostRanks, here: HostRanks) -> Iterator[dict[int, int]]:
     """Chunks by their delegates on this host, which has several batches if it is the smaller."""
     for first in range(0, len(chunks), len(here)):
         yield dict(zip(here, chunks[first:]))

@@ -15,7 +15,7 @@ import numpy as np
 from ringcoll._extension import as_bytes, hash_bytes, hash_text
 
 # From the outside in: positions in sequences, and the reprs of keys in dicts.
-Path = tuple[int | str, ...]
+KeyPath = tuple[int | str, ...]
 # How to make a container of its members, and the same for each member that is a container.
 _Skeleton = tuple[Callable[[list[Any]], Any], list["_Skeleton | None"]]
 
@@ -35,7 +35,7 @@ class Structure:
     skeleton: _Skeleton
     is_dict: bool
     # These two are in the shared order: that of the places if a leaf is in a dict.
-    paths: list[Path]
+    paths: list[KeyPath]
     places: list[int]  # the paths' hashes
     order: list[int] | None  # each leaf's position in the container, unless it is the same
 
@@ -55,11 +55,11 @@ class Structure:
 
 class _Leaf(NamedTuple):
     value: Any
-    path: Path
+    path: KeyPath
     place: int
 
 
-def name_of(path: Path) -> str:
+def name_of(path: KeyPath) -> str:
     return str(path[0]) + "".join(f"[{key}]" for key in path[1:])
 
 
@@ -101,7 +101,7 @@ def _filled(empty: dict[Any, Any], keys: list[Any], members: list[Any]) -> dict[
 
 
 def _walk(
-    group: Any, like: Any, path: Path, steps: tuple[int, ...], leaves: list[_Leaf]
+    group: Any, like: Any, path: KeyPath, steps: tuple[int, ...], leaves: list[_Leaf]
 ) -> _Skeleton:
     members: list[_Skeleton | None] = []
     depth = deeper(len(path))

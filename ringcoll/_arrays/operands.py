@@ -90,8 +90,8 @@ def read_output(value: Any) -> Operand:
     places = operand.array
     if not places.flags.writeable:
         raise ValueError("out is read-only")
-    if operand.host is not None:  # only the shape and strides of this are looked at
-        places = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), value.shape, value.stride())
+    if operand.host is not None and places.size:
+        places = torch_tensors.places_of(value)
     if not places.flags.c_contiguous and overlaps_itself(places):
         raise ValueError("out overlaps itself: several of its elements share one place in memory")
     return operand

@@ -1,6 +1,6 @@
 """Which arrays share memory, in time that is about linear in their number."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import combinations
 from typing import NamedTuple
@@ -55,6 +55,13 @@ def has_conflict(uses: Sequence[Use]) -> bool:
         if any(map(has_conflict, parts)) if parts else any(_pairs_in_conflict(cluster)):
             return True
     return False
+
+
+def may_overlap(arrays: Mapping[int, Array]) -> set[int]:
+    """The keys of those that overlap themselves, or whose ranges of addresses meet."""
+    uses = [Use(array, view_of(array), True, key) for key, array in arrays.items()]
+    found = {use.owner for cluster in _clusters(uses, partial(_reach, 0)) for use in cluster}
+    return found | {key for key, array in arrays.items() if overlaps_itself(array)}
 
 
 def _pairs_in_conflict(uses: list[Use]) -> Iterator[bool]:

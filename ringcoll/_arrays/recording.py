@@ -1,14 +1,13 @@
 """Tracers and tapes record what is done to a tensor, and would not see a ringcoll call."""
 
 import sys
-from typing import Any
 
-from ringcoll._arrays.torch_tensors import is_tensor
+from ringcoll._arrays.torch_tensors import is_tensor, private
 
 
 def refuse_recording(value: object) -> None:
     if is_tensor(value):
-        if tracer := _torch_tracer(sys.modules["torch"]):
+        if tracer := private().tracer():
             raise TypeError(f"{tracer} cannot follow a ringcoll call: make the call outside it")
     elif _is_under_a_tape(value):
         raise TypeError(
@@ -27,13 +26,3 @@ def _is_under_a_tape(value: object) -> bool:
         return False
     # Reading a variable is what makes a tape watch it.
     return bool(tapes.pywrap_tfe.TFE_Py_TapeSetPossibleGradientTypes([tf.convert_to_tensor(value)]))
-
-
-def _torch_tracer(torch: Any) -> str | None:
-    if torch._C._is_tracing():
-        return "torch.jit.trace"
-    if torch._C._are_functorch_transforms_active():
-        return "a torch.func transform"
-    # The flag is for all threads, and the mode for this one.
-    in_fx = torch.fx._symbolic_trace._is_fx_tracing_flag
-    return "torch.fx" if in_fx and torch.fx.experimental.proxy_tensor.get_proxy_mode() else None

@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache
+from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from ringcoll._arrays.elements import BFLOAT16, Array, Element, element_of
+from ringcoll._arrays.overlap import may_overlap
 from ringcoll._extension import native
 
 
@@ -67,7 +69,10 @@ def check(tensor: Any) -> Element:
         raise TypeError("sparse and nested tensors are not supported: pass a dense tensor")
     if tensor.requires_grad and torch.is_grad_enabled():
         raise RequiresGrad
-    if _in_forward_mode() and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+    if (
+        private().in_forward_mode()
+        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    ):
         raise TypeError("the tensor has a forward-mode tangent, which ringcoll would lose")
     if tensor.numel() and not tensor.data_ptr():
         raise TypeError(f"this {type(tensor).__name__} has no memory of its own")
@@ -80,6 +85,18 @@ def view(tensor: Any) -> tuple[Array, Element]:
     if not tensor.numel():
         return np.empty(tuple(tensor.shape), element.storage), element
     return np.asarray(_Memory(tensor, element.storage)), element
+
+
+def places_of(tensor: Any) -> Array:
+    """Its addresses, on any device. It must have some, and they must not be read."""
+    return np.asarray(_Memory(tensor, np.dtype(f"V{tensor.element_size()}")))
+
+
+def overlapping(tensors: list[Any]) -> set[int]:
+    """The indices of those that may have an element in the same place as another."""
+    strided = sys.modules["torch"].strided
+    dense = {at: x for at, x in enumerate(tensors) if x.layout == strided and x.numel()}
+    return may_overlap({at: places_of(x) for at, x in dense.items() if x.data_ptr()})
 
 
 def mark_written(tensors: list[Any]) -> None:
@@ -102,8 +119,9 @@ def new_tensor(like: Any, shape: tuple[int, ...], element: Element) -> Any:
     return tensor
 
 
-def _in_forward_mode() -> bool:
-    return bool(sys.modules["torch"].autograd.forward_ad._current_level >= 0)
+@cache
+def private() -> Any:
+    return import_module("ringcoll._torch_private")  # which imports torch
 
 
 @cache
@@ -121,13 +139,7 @@ def element_for(dtype: Any) -> Element:
 
 def _admit_to_c(torch: Any) -> None:
     """Tell csrc/tensors.c of everything that this package asks of a tensor and DLPack hides."""
-    tensor, forward_ad, fx = torch.Tensor, torch.autograd.forward_ad, torch.fx._symbolic_trace
-    in_jit, in_func = torch._C._is_tracing, torch._C._are_functorch_transforms_active
-
-    def may_record() -> Any:
-        """Whether any tensor may have a tangent, or be traced."""
-        return forward_ad._current_level >= 0 or fx._is_fx_tracing_flag or in_jit() or in_func()
-
+    tensor = torch.Tensor
     native.admit_torch(
         exchange=getattr(tensor, "__dlpack_c_exchange_api__", None),
         tensor=tensor,
@@ -137,8 +149,8 @@ def _admit_to_c(torch: Any) -> None:
         is_neg=tensor.is_neg,
         is_conj=tensor.is_conj,
         has_names=getattr(tensor, "has_names", None),
-        may_record=may_record,
+        may_record=private().may_record,
         empty_like=torch.empty_like,
         new_empty=tensor.new_empty,
-        mark_written=torch._C._increment_version,  # in every release that has that exchange
+        mark_written=private().increment_versions,
     )

@@ -8,8 +8,8 @@ import numpy as np
 
 import ringcoll as rc
 from ringcoll._arrays.elements import Array
-from ringcoll._bench.timing import Call
-from ringcoll._runtime.mpi import load_mpi
+from ringcoll._bench.timing import Timed
+from ringcoll._transport.mpi.library import load_mpi
 
 DEFAULT_COLLECTIVES = ("allreduce", "reduce_scatter", "all_gather", "broadcast", "all_to_all")
 COLLECTIVES = (*DEFAULT_COLLECTIVES, "reduce", "gather", "scatter", "scan")
@@ -17,16 +17,16 @@ ONE_WAY = ("broadcast", "reduce", "gather", "scatter", "scan")
 
 
 class Case(NamedTuple):
-    ours: Call
-    plain: Call
-    persistent: Call  # makes the request
+    ours: Timed
+    plain: Timed
+    persistent: Timed  # makes the request
     mpi_name: str
     x: Array | None  # None on a rank that gives no input
     out: Array | None
     expected: Array
     bus_factor: float  # as in nccl-tests
 
-    def wrong(self, call: Call) -> int:
+    def wrong(self, call: Timed) -> int:
         """How many elements one more call gets wrong, on all ranks."""
         if self.out is not None and self.out is not self.x:
             self.out.fill(-1)
@@ -35,7 +35,7 @@ class Case(NamedTuple):
         return int(load_mpi().COMM_WORLD.allreduce(count))
 
 
-def rewriter(*inputs: Array | None) -> Call:
+def rewriter(*inputs: Array | None) -> Timed:
     """It stores every byte again, which takes the cache lines back from the other ranks."""
     views = [x.view(np.uint8) for x in inputs if x is not None]
 
@@ -47,7 +47,7 @@ def rewriter(*inputs: Array | None) -> Call:
 
 
 @contextmanager
-def mpi_calls(name: str, plain: Call, persistent: Call) -> Iterator[dict[str, Call]]:
+def mpi_calls(name: str, plain: Timed, persistent: Timed) -> Iterator[dict[str, Timed]]:
     """The plain call, and the persistent one if the library has it. `name` is mpi4py's."""
     mpi, request = load_mpi(), None
     if (mpi.get_vendor()[0], name) != ("Intel MPI", "Allgather"):  # which crashes
@@ -89,7 +89,7 @@ def make_case(collective: str, count: int, dtype: np.dtype[Any]) -> Case:
     if collective == "broadcast" and not rank:
         out = x
 
-    def case(ours: Call, plain: Call, name: str, expected: Array, bus_factor: float) -> Case:
+    def case(ours: Timed, plain: Timed, name: str, expected: Array, bus_factor: float) -> Case:
         def persistent() -> Any:
             return getattr(world, f"{name}_init")(*([out] if name == "Bcast" else [x, out]))
 

@@ -9,7 +9,7 @@ import numpy as np
 import ringcoll as rc
 from ringcoll._arrays.elements import Array
 from ringcoll._bench.timing import race
-from ringcoll._runtime.mpi import load_mpi
+from ringcoll._transport.mpi.library import load_mpi
 
 _LONGEST = 4000
 _CHECKS = 20

@@ -7,8 +7,8 @@ import numpy as np
 
 import ringcoll as rc
 from ringcoll._arrays.elements import Array
-from ringcoll._bench.timing import Call, race
-from ringcoll._runtime.mpi import load_mpi
+from ringcoll._bench.timing import Timed, race
+from ringcoll._transport.mpi.library import load_mpi
 
 
 class GroupRow(NamedTuple):
@@ -30,7 +30,7 @@ def measure_groups(samples: int) -> Iterator[GroupRow]:
 def _measure(title: str, samples: int, few: list[Array], many: list[Array]) -> GroupRow:
     """The tensors hold zeros while they are timed, so that repeated sums do not overflow."""
     world = load_mpi().COMM_WORLD
-    rivals: dict[str, Call] = {
+    rivals: dict[str, Timed] = {
         "few": lambda: rc.grouped_allreduce(few, out=few),
         "many": lambda: rc.grouped_allreduce(many, out=many),
     }

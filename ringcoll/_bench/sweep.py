@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ringcoll._bench.cases import ONE_WAY, make_case, mpi_calls, rewriter
-from ringcoll._bench.timing import REWRITE_BYTES, Call, race
+from ringcoll._bench.timing import REWRITE_BYTES, Timed, race
 from ringcoll._ring import communicator_for
-from ringcoll._runtime.mpi import load_mpi
+from ringcoll._transport.mpi.library import load_mpi
 
 DTYPES = ("float32", "float64", "float16", "bfloat16", "int32", "int64")
 
@@ -55,7 +55,7 @@ def measure(
     barriers = collective in ONE_WAY or bool(rewrite and not crowded)
     # MPI libraries have no half-precision type in common.
     calls = mpi_calls(case.mpi_name, case.plain, case.persistent)
-    with calls if with_mpi and dtype.itemsize > 2 else nullcontext(dict[str, Call]()) as theirs:
+    with calls if with_mpi and dtype.itemsize > 2 else nullcontext(dict[str, Timed]()) as theirs:
         rivals = {"ours": case.ours, **theirs}
         seconds = race(rivals, samples, sample_seconds, rewrite=rewrite, barriers=barriers)
         mpi_wrong = {name: case.wrong(call) for name, call in theirs.items()}

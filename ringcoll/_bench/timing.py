@@ -11,7 +11,7 @@ from itertools import repeat
 from time import perf_counter
 from typing import Any
 
-Call = Callable[[], Any]
+Timed = Callable[[], Any]
 
 # From this size an input is rewritten before each call, or its readers find it in their own caches.
 REWRITE_BYTES = 16 << 10
@@ -19,11 +19,11 @@ _WARM_UP_SAMPLES = 2
 
 
 def race(
-    rivals: Mapping[str, Call],
+    rivals: Mapping[str, Timed],
     samples: int = 15,
     sample_seconds: float = 0.003,
     *,
-    rewrite: Call | None = None,
+    rewrite: Timed | None = None,
     barriers: bool = False,
     most_calls: int = 100_000,
 ) -> dict[str, float]:
@@ -35,7 +35,7 @@ def race(
     from mpi4py import MPI
 
     world = MPI.COMM_WORLD
-    untimed: list[Call] = [rewrite] if rewrite else []
+    untimed: list[Timed] = [rewrite] if rewrite else []
     untimed += [world.Barrier] if barriers else []
 
     most_per_sample = max(most_calls // (_WARM_UP_SAMPLES + samples) - 1, 1)
@@ -56,14 +56,14 @@ def race(
     return {name: statistics.median(each[_WARM_UP_SAMPLES:]) for name, each in times.items()}
 
 
-def _time_all(rival: Call, calls: int) -> float:
+def _time_all(rival: Timed, calls: int) -> float:
     start = perf_counter()
     for _ in repeat(None, calls):
         rival()
     return perf_counter() - start
 
 
-def _time_each(rival: Call, calls: int, untimed: list[Call]) -> float:
+def _time_each(rival: Timed, calls: int, untimed: list[Timed]) -> float:
     seconds, now = 0.0, perf_counter
     for _ in repeat(None, calls):
         for prepare in untimed:

@@ -49,7 +49,7 @@ class Bound:
             shapes.append(split.result_shape(self._rank, self._arriving))
             cuts = split.cuts(rules, ranks, shapes[-1], self._arriving)
             tensors.append(TensorCuts(plan.kernel(x.element), *cuts))
-        for rank, (sent, due) in enumerate(zip(self._arriving, call.options.arriving or ())):
+        for rank, (sent, due) in enumerate(zip(self._arriving, call.options.arriving)):
             if sent != due:
                 raise LengthsError(
                     f"rank {rank} sends {sent} elements where {due} are expected", [rank]

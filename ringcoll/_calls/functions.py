@@ -35,3 +35,4 @@ GROUPED_BROADCAST = Function("grouped_broadcast", Collective.BROADCAST, grouped=
 BARRIER = Function("barrier", Collective.ALLREDUCE, grouped=True)
 # The exchanges in which the ranks set up a shared array.
 EMPTY = Function("empty", Collective.ALL_GATHER)
+SHARE = Function("share", Collective.ALL_GATHER)

@@ -20,8 +20,9 @@ from ringcoll._calls.functions import (
     GROUPED_REDUCE_SCATTER,
     Function,
 )
+from ringcoll._calls.op_names import resolve_op
 from ringcoll._calls.run import Outcome, Runner
-from ringcoll._ops import Average, Sum, resolve_op
+from ringcoll._ops import Average, Sum
 
 _DIFFERENTIABLE = (Collective.ALLREDUCE, Collective.REDUCE_SCATTER, Collective.ALL_GATHER)
 _NO_GRADIENT = (
@@ -35,7 +36,7 @@ class _InStep(Exception):
 
 
 @dataclass
-class Gradients:
+class Differentiator:
     """The forward pass runs inside a call. The backward pass makes its own, with `call`."""
 
     runner: Runner

@@ -10,7 +10,8 @@ import numpy as np
 from ringcoll._algorithms.choose import Collective
 from ringcoll._arrays.elements import Element, element_of
 from ringcoll._calls.functions import Function
-from ringcoll._ops import Adasum, Average, Op, check_op, identity_of, resolve_op
+from ringcoll._calls.op_names import resolve_op
+from ringcoll._ops import Adasum, Average, Op, check_op, identity_of
 
 
 class Signature(NamedTuple):
@@ -57,7 +58,7 @@ class Options(NamedTuple):
     concat_axis: int | None
     sizes: tuple[int, ...] | str | None
     return_sizes: bool
-    arriving: tuple[int, ...] | None  # the length that each rank must send to this one
+    arriving: tuple[int, ...]  # the length that each rank must send to this one
     may_overlap: bool  # an input that overlaps its output is copied, and not refused
 
 
@@ -68,7 +69,7 @@ def read_options(ranks: int, given: Mapping[str, Any]) -> Options:
         None if concat_axis is None else integer(concat_axis, "concat_axis"),
         None if sizes is None else read_sizes(sizes, ranks),
         _flag(given.get("return_sizes", False), "return_sizes"),
-        arriving and tuple(arriving),
+        tuple(arriving or ()),
         given.get("may_overlap", False),
     )
 

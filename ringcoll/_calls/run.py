@@ -14,7 +14,7 @@ from ringcoll._arrays.torch_tensors import RequiresGrad
 from ringcoll._calls.agreement import Claim, Refusal, blame_minority, judge, python_values_of
 from ringcoll._calls.bind import Bound
 from ringcoll._calls.describe import Arguments, Description
-from ringcoll._calls.notes import WORD, news_bytes, shortened, words_of
+from ringcoll._calls.notes import WORD, news_bytes, shortened, unpickle_each, words_of
 from ringcoll._calls.plan import Planner
 from ringcoll._calls.python_values import Substitute, reconcile
 from ringcoll._errors import RingError
@@ -55,7 +55,7 @@ class Runner:
         substitutes: Mapping[int, Substitute] | None = None,
     ) -> Outcome:
         """With `news`, the call has been opened once already."""
-        self._transport.monitor.check_usable()
+        self._transport.monitor.life.check_open()
         if arguments.function.collective is None:
             self._tell(arguments.x, arguments.name)
             return Outcome(error=Refused())
@@ -144,8 +144,7 @@ class Runner:
         origin = name.tag if isinstance(name, TaggedName) else "outside any done-callback"
         own = pickle.dumps(((f"made this call {origin}",), answer))
         sizes = words_of(self._gather(as_bytes([len(own)]), (WORD,) * self._ranks).tobytes())
-        pickles = np.split(self._gather(own, sizes), np.cumsum(sizes)[:-1])
-        facts, answers = zip(*[pickle.loads(each.data) for each in pickles])
+        facts, answers = zip(*unpickle_each(self._gather(own, sizes), sizes))
         if error := blame_minority(facts, "a callback's call is out of order"):
             raise error
         return answers

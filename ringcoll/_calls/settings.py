@@ -1,32 +1,31 @@
 """The ranks agree on a new ring's settings."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from ringcoll._calls.agreement import Refusal, blame_minority, blame_refusals
+from ringcoll._health.notices import Notices
 from ringcoll._settings import Settings, read_settings
-from ringcoll._transport.bootstrap import Bootstrap
+from ringcoll._transport.interfaces import Rendezvous
 
 _SHARED = ("link", "segment_bytes", "algorithm", "levels", "single_copy")
 
 
 def agree_on_settings(
-    given: Mapping[str, object], start: Callable[[Settings], Bootstrap]
-) -> tuple[Bootstrap, Settings]:
+    rendezvous: Rendezvous, given: Mapping[str, object], label: str
+) -> tuple[Notices, Settings]:
     """A rank with a bad setting still takes part, so that the others hear of it."""
     failure: Exception | None = None
     try:
         settings = read_settings(given)
     except (TypeError, ValueError) as error:
         settings, failure = Settings(), error
-    bootstrap = start(settings)
-    answers = bootstrap.share(Refusal.because(failure, "making the ring") if failure else settings)
+    notices = rendezvous.meet(settings, label)
+    answers = rendezvous.share(Refusal.because(failure, "making the ring") if failure else settings)
     failure = failure or blame_refusals(answers)
     failure = failure or blame_minority(list(map(_facts, answers)), "the settings differ")
     if failure:
-        bootstrap.fail_together(failure)
-    return bootstrap, settings._replace(
+        rendezvous.fail_together(failure)
+    return notices, settings._replace(
         timeout=min(answer.timeout for answer in answers),
         warn_after=min(answer.warn_after for answer in answers),
     )

@@ -10,7 +10,9 @@ from ringcoll._calls.options import Options
 # A length that may differ from rank to rank, or an axis that a collective does not have.
 ANY = -1
 
-Lengths = tuple[int, ...]
+Lengths = tuple[int, ...]  # one for each rank
+
+_REMEDY = 'pass sizes="balanced", or a list of lengths with one per rank'
 
 
 class Rules(NamedTuple):
@@ -82,7 +84,7 @@ def split_of(shape: Shape, rules: Rules, options: Options, ranks: int) -> Split:
         shape = shape or (1,)  # scalars gather into a vector
         return Split(shape, joined=_axis(options.axis, shape))
     cut = _axis(options.axis, shape)
-    lengths = _lengths(shape[cut], cut, options.sizes, ranks)
+    lengths = lengths_of(shape[cut], cut, options.sizes, ranks)
     if options.concat_axis is not None:
         return Split(shape, cut, lengths, _axis(options.concat_axis, shape, "concat_axis"))
     return Split(shape, cut, lengths, cut if rules.joins else ANY)
@@ -94,14 +96,15 @@ def _axis(axis: int, shape: Shape, what: str = "axis") -> int:
     return axis % len(shape)
 
 
-def _lengths(length: int, axis: int, sizes: Lengths | str | None, ranks: int) -> Lengths:
+def lengths_of(
+    length: int, axis: int, sizes: Lengths | str | None, ranks: int, remedy: str = _REMEDY
+) -> Lengths:
     if isinstance(sizes, tuple):
         if sum(sizes) != length:
             raise ValueError(f"sizes add up to {sum(sizes)}, but axis {axis} has length {length}")
         return sizes
     if sizes is None and length % ranks:
         raise ValueError(
-            f"length {length} along axis {axis} does not divide among {ranks} ranks: "
-            'pass sizes="balanced", or a list of lengths with one per rank'
+            f"length {length} along axis {axis} does not divide among {ranks} ranks: {remedy}"
         )
     return balanced(length, ranks)

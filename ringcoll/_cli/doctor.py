@@ -13,7 +13,7 @@ from ringcoll._launch import Launch, launch
 from ringcoll._launch.mpiexec import family_of_launcher, find_mpiexec
 from ringcoll._ring import communicator_for
 from ringcoll._runtime.cores import usable_cores
-from ringcoll._runtime.mpi import launched_size, library_name, load_mpi
+from ringcoll._transport.mpi.library import launched_size, library_name, load_mpi
 
 _THREAD_LEVELS = ("SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE")
 

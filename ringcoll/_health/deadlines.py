@@ -1,13 +1,12 @@
 """The one place that waits: spinning, yielding, sleeping, warnings and deadlines."""
 
 import time
-from typing import Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 from ringcoll._caller import call_site
 from ringcoll._errors import RingTimeoutError, log, name_ranks
 from ringcoll._runtime.clock import awake_seconds
-from ringcoll._runtime.inbox import match_receives
-from ringcoll._runtime.progress import Progress
 from ringcoll._settings import Settings
 
 # A rank with a core to itself stays awake through the usual skew between training steps.
@@ -19,8 +18,24 @@ _SPINS, _MEMORY_SPINS = 50, 500
 _SLEEP_SHARE, _LONGEST_SLEEP, _LONGEST_BETWEEN_LOOKS = 1 / 32, 0.005, 0.04
 
 
-class Request(Protocol):
+class Pollable(Protocol):
     def Test(self) -> bool: ...
+
+
+class Progress(Protocol):
+    """Keeps the program's own messages moving while a rank waits."""
+
+    crowded: bool  # the machine has more ranks than cores
+    probe: tuple[int, int, int, int]  # the same, for C to do
+
+    def pause(self, seconds: float) -> None:
+        """Let others run, for at most this long."""
+
+
+class Activity(NamedTuple):
+    call: int  # its number
+    label: str
+    transferring: bool = False
 
 
 class Observer(Protocol):
@@ -28,8 +43,8 @@ class Observer(Protocol):
 
     ranks: int
 
-    def activity(self) -> tuple[int, str, bool]:
-        """The call's number, its label, and whether its transfer has begun."""
+    @property
+    def activity(self) -> Callable[[], Activity]: ...
 
     def check(self, peer: int | None) -> None:
         """Raise if the wait, which is for `peer`, can no longer end well."""
@@ -42,9 +57,9 @@ class Observer(Protocol):
 
 
 class Waiter:
-    def __init__(self, observer: Observer, settings: Settings, crowded: bool) -> None:
-        self._observer = observer
-        self.settings, self.progress = settings, Progress(crowded)
+    def __init__(self, observer: Observer, settings: Settings, progress: Progress) -> None:
+        self._observer, self.settings, self.progress = observer, settings, progress
+        crowded = progress.crowded
         self.memory_spins = 0 if crowded else _MEMORY_SPINS
         self._spins = range(1 if crowded else _SPINS)
         self._alert_seconds = _ALERT_SECONDS_IF_CROWDED if crowded else _ALERT_SECONDS
@@ -54,7 +69,7 @@ class Waiter:
         self._warned_in_call = -1
         self._since = self._awake_since = self._next_look = 0.0
 
-    def wait(self, request: Request, peer: int | None) -> float:
+    def wait(self, request: Pollable, peer: int | None) -> float:
         """Returns the seconds that it took, once spinning was over."""
         for _ in self._spins:
             if request.Test():
@@ -74,7 +89,6 @@ class Waiter:
             self._since, self._awake_since = since, now - self._alert_seconds
             self._roll_called_at, self._next_look = None, now
         waited = now - self._awake_since
-        match_receives()
         if now >= self._next_look:
             self._next_look = now + min(waited * _SLEEP_SHARE, _LONGEST_BETWEEN_LOOKS)
             self._look(now, waited, peer)
@@ -84,7 +98,7 @@ class Waiter:
         """For news of the other ranks, and at the deadlines."""
         observer, (timeout, warn_after, *_) = self._observer, self.settings
         observer.check(peer)
-        number = observer.activity()[0]
+        number = observer.activity().call
         warns = warn_after < timeout and number != self._warned_in_call
         deadline = warn_after if warns else timeout
         if self._roll_called_at is None:

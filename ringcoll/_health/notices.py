@@ -1,7 +1,7 @@
 """What ranks tell each other when something is slow or over."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, Protocol
 
 from ringcoll._caller import call_site
 from ringcoll._errors import PeerError, RingError, RingTimeoutError, name_ranks
@@ -44,3 +44,28 @@ class Broken(NamedTuple):
             message = f"{where} timed out waiting for {name_ranks(self.ranks)} ({self.reason})"
             return RingTimeoutError(message, self.ranks)
         return PeerError(f"{where} cannot finish: {self.reason}", self.ranks)
+
+
+Notice = Roll | Waiting | Left | Broken
+
+
+class Notices(Protocol):
+    """Carries them. No method waits for another rank, or fails because one is dead."""
+
+    rank: int
+    ranks: int
+
+    def tell(self, ranks: Iterable[int], notice: Notice) -> None: ...
+    def has_arrivals(self) -> bool: ...
+
+    def arrivals(self) -> Iterator[tuple[int, Notice]]:
+        """Each with its sender."""
+
+    def stop_messages(self) -> None:
+        """The ring takes no more calls, and so no more messages outside them."""
+
+    def settle(self, is_broken: bool, is_deserted: bool) -> bool:
+        """Drop the data that nobody will read. True if this rank has nothing left in flight."""
+
+    def close(self) -> None:
+        """All ranks have left, and it has settled."""

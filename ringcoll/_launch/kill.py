@@ -8,21 +8,21 @@ from typing import NamedTuple
 from ringcoll._launch.processes import place, this_host
 
 
-class Group(NamedTuple):
+class RankProcesses(NamedTuple):
     """The process group of a rank and its wrapper."""
 
     id: int
     host: str
 
 
-def kill_here(number: int, groups: Iterable[Group]) -> None:
+def kill_here(number: int, groups: Iterable[RankProcesses]) -> None:
     for group in groups:
         if group.host == this_host():
             with suppress(ProcessLookupError):
                 os.killpg(group.id, number)
 
 
-def words_for(number: int, groups: Mapping[int, Group]) -> list[str]:
+def words_for(number: int, groups: Mapping[int, RankProcesses]) -> list[str]:
     """The arguments of `main`. The ranks share one, because Hydra limits their number."""
     return [f"{number:d}", "+".join(f"{rank},{id},{host}" for rank, (id, host) in groups.items())]
 
@@ -32,6 +32,6 @@ def main(words: list[str]) -> int:
     number, groups = words
     for rank, id, host in (entry.split(",") for entry in groups.split("+")):
         if rank == place()["RANK"]:
-            kill_here(int(number), [Group(int(id), host)])
+            kill_here(int(number), [RankProcesses(int(id), host)])
             return int(host != this_host())
     return 0

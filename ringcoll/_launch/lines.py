@@ -15,7 +15,7 @@ _MOST_HELD_BYTES = 64 << 20
 _REDRAWN = re.compile(rb"[^\r\n]*\r(?!\n)")
 
 
-class Source(NamedTuple):
+class Stream(NamedTuple):
     rank: int | None  # None for the launcher and mpiexec
     stream: str
     tag: bytes
@@ -32,14 +32,14 @@ class Lines:
     def __init__(self, write: Callable[[bytes], None]) -> None:
         self._write = write
         self._now = 0.0
-        self._held: dict[Source, _Held] = {}
-        self._open: Source | None = None  # whose unfinished line the file ends in
+        self._held: dict[Stream, _Held] = {}
+        self._open: Stream | None = None  # whose unfinished line the file ends in
         self._redrawn = False  # whether that line is
         self._last_byte = b"\n"
-        self._interrupted: set[Source] = set()
+        self._interrupted: set[Stream] = set()
         self._ranks: set[int | None] = set()
 
-    def add(self, source: Source, text: bytes) -> None:
+    def add(self, source: Stream, text: bytes) -> None:
         self._ranks.add(source.rank)
         held = self._held.setdefault(source, _Held(self._now))
         if end := text.rfind(b"\n") + 1:
@@ -66,14 +66,14 @@ class Lines:
         if self._open and (self._open.tag or len(self._ranks) > 1):
             self._write(b"\n")
 
-    def _patience(self, source: Source) -> float:
+    def _patience(self, source: Stream) -> float:
         """How long the source waits for the open line's end."""
         return 0 if self._open in (None, source) or self._redrawn else _INTERRUPT_AFTER_SECONDS
 
     def _waited(self, held: _Held, seconds: float) -> bool:
         return self._now - held.since >= seconds or len(held.text) > _MOST_HELD_BYTES
 
-    def _release(self, source: Source, length: int) -> None:
+    def _release(self, source: Stream, length: int) -> None:
         held = self._held.pop(source)
         text = bytes(held.text[:length])
         if rest := held.text[length:]:
@@ -84,7 +84,7 @@ class Lines:
         if text:
             self._show(source, text)
 
-    def _show(self, source: Source, text: bytes) -> None:
+    def _show(self, source: Stream, text: bytes) -> None:
         if self._open and (self._open.rank, self._open.tag) != (source.rank, source.tag):
             self._interrupted.add(self._open)
             self._last_byte = b"\r" if self._redrawn and _REDRAWN.match(text) else b"\n"

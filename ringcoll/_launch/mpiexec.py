@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ringcoll._errors import RingError
-from ringcoll._runtime.mpi import NO_LIBRARY
+from ringcoll._transport.mpi.library import NO_LIBRARY
 
 OPEN_MPI, INTEL_MPI, MPICH = "Open MPI", "Intel MPI", "MPICH"
 

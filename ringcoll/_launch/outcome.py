@@ -17,7 +17,7 @@ class Failure(NamedTuple):
         return f"rank {self.rank} failed first: it {how}"
 
 
-class Outcome:
+class ExitStatuses:
     """Statuses are negative for a signal."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection
 
 from ringcoll._launch.frames import STDERR, STDOUT, TRACE
-from ringcoll._launch.lines import Lines, Source
+from ringcoll._launch.lines import Lines, Stream
 from ringcoll._launch.writer import Writer, same_file
 from ringcoll._trace.collector import Collector
 
@@ -44,11 +44,11 @@ class Output:
         # Errors are shown from every rank.
         elif stream == STDERR or self._shown_ranks is None or rank in self._shown_ranks:
             tag = f"[1,{rank}]<{stream}>:".encode() if self._tagged else b""
-            self._lines[stream].add(Source(rank, stream, tag), text)
+            self._lines[stream].add(Stream(rank, stream, tag), text)
 
     def add_from_mpiexec(self, text: bytes) -> None:
         if text:
-            self._lines[STDERR].add(Source(None, STDERR, b""), text)
+            self._lines[STDERR].add(Stream(None, STDERR, b""), text)
 
     def say(self, text: str) -> None:
         self.add_from_mpiexec(f"ringcoll: {text}\n".encode(errors="backslashreplace"))

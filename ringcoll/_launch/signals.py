@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ringcoll._launch.job import Starter
-from ringcoll._launch.kill import Group, kill_here, words_for
+from ringcoll._launch.kill import RankProcesses, kill_here, words_for
 from ringcoll._launch.processes import FORWARDED, this_host
 
 # Slurm signals every process. Ranks get this long to report that they have had the signal already.
@@ -53,7 +53,7 @@ class Forwarder:
     """Times are on the supervisor's clock."""
 
     def __init__(self, starter: Starter) -> None:
-        self.groups: dict[int, Group] = {}  # of the ranks that are running
+        self.groups: dict[int, RankProcesses] = {}  # of the ranks that are running
         self.waiting: list[tuple[int, float]] = []  # signals, and when they were received
         self._starter = starter
         self._kill_jobs: list[tuple[int, subprocess.Popen[bytes]]] = []
@@ -81,7 +81,7 @@ class Forwarder:
             due.append(number)
         return due
 
-    def send(self, number: int, groups: dict[int, Group]) -> None:
+    def send(self, number: int, groups: dict[int, RankProcesses]) -> None:
         self._sent.update((rank, number) for rank in groups)
         kill_here(number, groups.values())
         if elsewhere := {r: group for r, group in groups.items() if group.host != this_host()}:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from ringcoll._errors import name_ranks
 from ringcoll._launch.frames import EXIT, EXITING, MPICH_FILE, SHM_FILE, SIGNAL, START, Frame
 from ringcoll._launch.job import Job, Starter
-from ringcoll._launch.kill import Group, kill_here
-from ringcoll._launch.outcome import Outcome
+from ringcoll._launch.kill import RankProcesses, kill_here
+from ringcoll._launch.outcome import ExitStatuses
 from ringcoll._launch.output import Output
 from ringcoll._launch.processes import exit_status
 from ringcoll._launch.signals import Forwarder, catching
@@ -82,7 +82,7 @@ class _Supervisor:
         self._job, self._ranks, self._output = job, ranks, output
         self._warn_after, self._grace = patience
         self._forwarder, self._received, self._signals_seen = forwarder, received, 0
-        self._outcome = Outcome()
+        self._outcome = ExitStatuses()
         self._shm_files: set[bytes] = set()
         self._now = awake_seconds()
         self._first_exit_at = self._ending_since = math.inf
@@ -135,7 +135,7 @@ class _Supervisor:
         rank, kind, payload = frame
         if kind == START:
             group, host = payload.decode().split()
-            self._forwarder.groups[rank] = Group(int(group), host)
+            self._forwarder.groups[rank] = RankProcesses(int(group), host)
         elif kind == SIGNAL:
             self._outcome.signals[rank].add(int(payload))
             self._forwarder.note_report(rank, int(payload), self._now)

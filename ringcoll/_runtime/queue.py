@@ -31,36 +31,38 @@ _LOOK_AGAIN_SECONDS = 0.05
 _POLL_SECONDS = 0.001
 
 
-class _Entry(CallFuture):
+class Place(CallFuture):
     """A place in the queue. With no task, a blocking call holds it."""
 
     task: Callable[[], Any] | None = None
     thread = 0  # the one that is running it, or that waits to
+    runner = 0  # the same, while it runs a task. csrc/py_dispatcher.c reads it.
     waiter_may_run = False
     number = 0  # of its first call on the ring
-
-    def __init__(self, queue: CallQueue) -> None:
-        super().__init__()
-        self._queue = queue
+    queue: CallQueue
 
     def result(self, timeout: float | None = None) -> Any:
         if timeout is None and self.waiter_may_run and self.task:
-            self._queue.run_if_first(self, in_waiter=True)
+            self.queue.run_if_first(self, True)
+        if self._state == "FINISHED" and self._exception is None:
+            return self._result
         return super().result(timeout)
 
     def origin(self) -> Origin:
-        return Origin(*self._queue.ring, self.number, str(self.site))
+        return Origin(*self.queue.ring, self.number, str(self.site))
 
     def wait(self, timeout: float | None) -> bool:
-        self._queue.wake()
+        self.queue.wake()
         return super().wait(timeout)
 
 
 class CallQueue:
     """`ring` is its name and members. `progress` counts the calls that other ranks know of."""
 
-    def __init__(self, ring: tuple[str, list[int]], progress: Callable[[], int]) -> None:
-        self.entries: deque[_Entry] = deque()  # the first stays until it has finished
+    def __init__(
+        self, entries: deque[Place], ring: tuple[str, list[int]], progress: Callable[[], int]
+    ) -> None:
+        self.entries = entries  # the first stays until it has finished
         self.ring, self._progress = ring, progress
         self._claiming = Lock()
         self._signals: SimpleQueue[None] = SimpleQueue()
@@ -69,8 +71,9 @@ class CallQueue:
     def submit(self, task: Callable[[], Any], waiter_may_run: bool = False) -> Future[Any]:
         """Calls that `task` makes run in its place. If the waiter may run it, it may be started
         twice, and so must have no effect before its first call."""
-        entry = _Entry(self)
-        entry.task, entry.site, entry.waiter_may_run = task, call_site(), waiter_may_run
+        entry = Place()
+        entry.queue, entry.task, entry.waiter_may_run = self, task, waiter_may_run
+        entry.site = call_site()
         try:
             self.entries.append(entry)
         finally:
@@ -86,8 +89,8 @@ class CallQueue:
     def run(self, function: Callable[[], Result]) -> Result:
         """Call `function` in this thread, after the earlier calls and before the later ones."""
         entries, thread = self.entries, get_ident()
-        own = _Entry(self)
-        own.thread = thread
+        own = Place()
+        own.queue, own.thread = self, thread
         try:
             entries.append(own)
             while (first := entries[0]) is not own:
@@ -98,7 +101,7 @@ class CallQueue:
             self._remove(own)
 
     def runs_task_here(self) -> bool:
-        return bool((first := self._first()) and first.thread == get_ident() and first.task)
+        return bool((first := self._first()) and first.runner == get_ident())
 
     def holds_this_thread(self) -> bool:
         """Whether it has a place already, so that `run` would wait for ever."""
@@ -126,7 +129,7 @@ class CallQueue:
         self._stopped = True
         self.wake()
 
-    def run_if_first(self, entry: _Entry, in_waiter: bool = False) -> bool:
+    def run_if_first(self, entry: Place, in_waiter: bool = False) -> bool:
         """False if it is not first, or another thread has it."""
         thread, claimed = get_ident(), False
         try:
@@ -143,12 +146,13 @@ class CallQueue:
             del entry  # or its exception would keep it alive through this frame, unreported
         return claimed
 
-    def _execute(self, entry: _Entry, in_waiter: bool) -> None:
+    def _execute(self, entry: Place, in_waiter: bool) -> None:
         if not entry.task:
             return
         before, site = self._progress(), deferred_site.get()
         try:
             deferred_site.set(entry.site)
+            entry.runner = entry.thread
             entry._result, entry.task = entry.task(), None
         except BaseException as error:
             # The waiter may have been interrupted. Dropping the call on this rank alone would
@@ -157,22 +161,24 @@ class CallQueue:
                 raise
             entry._exception, entry.task = error, None
         finally:
-            entry.number = before + 1
+            entry.runner, entry.number = 0, before + 1
             del entry  # as in `run_if_first`
             deferred_site.set(site)
 
-    def _remove(self, entry: _Entry) -> None:
+    def _remove(self, entry: Place) -> None:
         entry.finish()
-        with suppress(ValueError):
+        try:  # noqa: SIM105 (`suppress` would be a tenth of a small submitted call)
             self.entries.remove(entry)
+        except ValueError:
+            pass
 
-    def _first(self) -> _Entry | None:
+    def _first(self) -> Place | None:
         try:
             return self.entries[0] if self.entries else None
         except IndexError:  # another thread has just removed it
             return None
 
-    def _wait_for(self, first: _Entry) -> None:
+    def _wait_for(self, first: Place) -> None:
         if not first.thread and not first.task:  # its owner was interrupted
             self._remove(first)
         elif first.wait(_LOOK_AGAIN_SECONDS):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ringcoll._errors import name_ranks
 from ringcoll._trace.chrome import ChromeFile, Event
-from ringcoll._trace.records import DONE, UNFINISHED, Batch, Call, Span
-from ringcoll._trace.summary import Summary
+from ringcoll._trace.records import DONE, UNFINISHED, Batch, CallRecord, Span
+from ringcoll._trace.summary import WaitSummary
 
 # One rank's records are ahead of another's by a few batches at most, unless it has stopped sending.
 _MOST_PENDING = 8192
@@ -19,14 +19,14 @@ _CHECKPOINT_SECONDS, _CHECKPOINT_CALLS = 0.1, 32
 class _Pending(NamedTuple):
     members: list[int]
     track: str
-    parts: dict[int, Call]
+    parts: dict[int, CallRecord]
 
 
 class Collector:
     """Making one raises OSError if the file cannot be written."""
 
     def __init__(self, path: str) -> None:
-        self._file, self._summary = ChromeFile(path), Summary()
+        self._file, self._summary = ChromeFile(path), WaitSummary()
         origin = time.time()
         self._offsets: dict[int, float] = defaultdict(lambda: -origin)  # add to a rank's times
         self._unfinished_lines: dict[int, bytes] = defaultdict(bytes)
@@ -87,7 +87,7 @@ class Collector:
         if len(self._spans) > _MOST_PENDING:
             self._write_spans()
 
-    def _align(self, parts: dict[int, Call]) -> None:
+    def _align(self, parts: dict[int, CallRecord]) -> None:
         """No rank finishes a call before all have begun it, so a clock that says so is behind."""
         begun = max(part.start + self._offsets[rank] for rank, part in parts.items())
         for rank, part in parts.items():

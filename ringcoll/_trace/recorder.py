@@ -1,22 +1,16 @@
 """Records this rank's calls while there is a sink for them, and sends them on from a thread."""
 
-from __future__ import annotations
-
 import atexit
 import threading
 import time
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ringcoll._runtime.lock import Lock
-from ringcoll._runtime.mpi import load_mpi
 from ringcoll._trace import pipe
-from ringcoll._trace.records import DONE, FAILED, UNFINISHED, Batch, Call, Span
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
+from ringcoll._trace.records import DONE, FAILED, UNFINISHED, Batch, CallRecord, Span
 
 _FLUSH_SECONDS = 0.05  # what a rank that is killed may lose
 _MOST_RECORDS = 1024
@@ -43,17 +37,14 @@ class Recorder:
         # Steady, and yet near the other hosts' clocks before any call has aligned them.
         self._epoch = time.time() - time.monotonic()
         self._running: dict[tuple[str, int], tuple[RingId, str, float]] = {}
-        self._records: deque[tuple[RingId, Call] | Span] = deque()
+        self._records: deque[tuple[RingId, CallRecord] | Span] = deque()
         self._most_records = _MOST_RECORDS
         self._lock = Lock()
         self._thread: threading.Thread | None = None
 
-    def identify(self, comm: MPI.Intracomm) -> RingId:
+    def identify(self, members: list[int], rank: int) -> RingId:
         """For a ring about to be made. Its members make their rings in one order, and so agree."""
-        own, world = comm.Get_group(), load_mpi().COMM_WORLD.Get_group()
-        members, self._rank = own.Translate_ranks(None, world), world.Get_rank()
-        own.Free()
-        world.Free()
+        self._rank = members[rank]
         if sink := pipe.accept():
             self.add(sink)
         digest = zlib.crc32(repr(members).encode())
@@ -97,7 +88,7 @@ class Recorder:
             end = self._now()
             self._running.pop(key, None)
             wait = waited() - before if waited and state == DONE else end - start
-            self._keep((ring, Call(*key, label, start, end, wait, state)), state == FAILED)
+            self._keep((ring, CallRecord(*key, label, start, end, wait, state)), state == FAILED)
 
     def span(self, track: str, label: str, start: float, end: float, **details: Any) -> None:
         """Times are from time.monotonic()."""
@@ -108,8 +99,13 @@ class Recorder:
         with self._lock:
             # Running calls go first, so that the record of a call's end replaces them.
             batch, now = Batch(self._rank, {}, [], []), self._now()
-            records: list[tuple[RingId, Call] | Span] = [
-                (ring, Call(*key, label, start, max(now, start), max(now - start, 0), UNFINISHED))
+            records: list[tuple[RingId, CallRecord] | Span] = [
+                (
+                    ring,
+                    CallRecord(
+                        *key, label, start, max(now, start), max(now - start, 0), UNFINISHED
+                    ),
+                )
                 for key, (ring, label, start) in self._running.copy().items()
             ]
             records += [self._records.popleft() for _ in range(len(self._records))]
@@ -126,7 +122,7 @@ class Recorder:
     def _now(self) -> float:
         return time.monotonic() + self._epoch
 
-    def _keep(self, record: tuple[RingId, Call] | Span, urgent: bool) -> None:
+    def _keep(self, record: tuple[RingId, CallRecord] | Span, urgent: bool) -> None:
         self._records.append(record)
         if urgent or len(self._records) >= self._most_records:
             self.flush()

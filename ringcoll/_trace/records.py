@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 DONE, FAILED, UNFINISHED = "done", "failed", "unfinished"
 
 
-class Call(NamedTuple):
+class CallRecord(NamedTuple):
     """One rank's part in a call. Times are seconds on that rank's clock."""
 
     ring: str
@@ -31,7 +31,7 @@ class Span(NamedTuple):
 class Batch(NamedTuple):
     rank: int  # in COMM_WORLD, as the members are
     members: dict[str, list[int]]  # of the calls' rings
-    calls: list[Call]
+    calls: list[CallRecord]
     spans: list[Span]
 
     def encode(self) -> bytes:
@@ -41,4 +41,4 @@ class Batch(NamedTuple):
     @classmethod
     def decode(cls, line: bytes) -> Self:
         rank, members, calls, spans = json.loads(line)
-        return cls(rank, members, list(map(Call._make, calls)), list(map(Span._make, spans)))
+        return cls(rank, members, list(map(CallRecord._make, calls)), list(map(Span._make, spans)))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from ringcoll._errors import name_ranks
-from ringcoll._trace.records import DONE, Call
+from ringcoll._trace.records import DONE, CallRecord
 
 _MOST_LABELS = 1000  # per rank
 _OTHER_CALLS = "other calls"
@@ -15,20 +15,20 @@ _LEAST_SECONDS = 0.0005
 Key = TypeVar("Key")
 
 
-class Summary:
+class WaitSummary:
     def __init__(self) -> None:
         self._seconds: dict[int, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._counts: dict[int, Counter[str]] = defaultdict(Counter)
         self._stuck: list[str] = []
 
-    def add(self, parts: Mapping[int, Call]) -> int:
+    def add(self, parts: Mapping[int, CallRecord]) -> int:
         """A call that all its ranks made. Returns the last to arrive, which waited least."""
         last = min(parts, key=lambda rank: parts[rank].wait)
         seconds = max(part.wait for part in parts.values()) - parts[last].wait
         self._blame(last, parts[last].label, seconds)
         return last
 
-    def add_incomplete(self, parts: Mapping[int, Call], members: list[int]) -> None:
+    def add_incomplete(self, parts: Mapping[int, CallRecord], members: list[int]) -> None:
         """A call that some rank never finished, or never made."""
         if stuck := {rank: part for rank, part in parts.items() if part.state != DONE}:
             first = max(stuck.values(), key=lambda part: part.wait)

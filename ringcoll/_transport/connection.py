@@ -10,7 +10,7 @@ from ringcoll._extension import native
 from ringcoll._health.deadlines import Waiter
 from ringcoll._health.monitor import Monitor
 from ringcoll._settings import Settings
-from ringcoll._transport.bootstrap import Bootstrap
+from ringcoll._transport.interfaces import Rendezvous
 from ringcoll._transport.limits import SINGLE_COPY_BYTES, limits_for
 from ringcoll._transport.shared_files import Unavailable
 from ringcoll._transport.shared_memory import allow_single_copy, share_memory
@@ -26,50 +26,51 @@ class Connection:
     why_no_shm: str | None = None
     why_no_single_copy: str | None = None
 
-    def __init__(self, bootstrap: Bootstrap, settings: Settings) -> None:
-        self.topology = topology = survey_hosts(bootstrap)
+    def __init__(self, rendezvous: Rendezvous, monitor: Monitor, settings: Settings) -> None:
+        self.topology = topology = survey_hosts(rendezvous)
         hosts = topology.hosts
         if settings.levels == "flat" and len(hosts) > 1:
             hosts = tuple((rank,) for host in hosts for rank in host)
-        self.position = Position(bootstrap.rank, hosts)
-        self.monitor = Monitor(bootstrap.comm)
-        self.waiter = Waiter(self.monitor, settings, topology.crowded)
+        self.position = Position(rendezvous.rank, hosts)
+        self.waiter = Waiter(monitor, settings, rendezvous.progress(topology.crowded))
         try:
-            self._share_memory(bootstrap, settings)
+            self._share_memory(rendezvous, settings)
         except Unavailable as cause:
             if settings.link == "shm":
-                self._refuse(bootstrap, "link (RINGCOLL_LINK) is shm", cause)
+                self._refuse(rendezvous, "link (RINGCOLL_LINK) is shm", cause)
             self.why_no_shm = why = str(cause)
-            if len(topology.hosts) < bootstrap.ranks and not bootstrap.rank:
+            if len(topology.hosts) < rendezvous.ranks and not rendezvous.rank:
                 log.warning("ringcoll: ranks on one host use MPI, not shared memory: %s", why)
-        self.limits = limits_for(bootstrap.ranks, settings, bool(self.whole_memory))
+        self.limits = limits_for(rendezvous.ranks, settings, bool(self.whole_memory))
         self.link = "shm" if self.whole_memory else "shm+mpi" if self.memory else "mpi"
         try:
-            self._allow_single_copy(bootstrap, settings)
+            self._allow_single_copy(rendezvous, settings)
         except Unavailable as cause:
             if settings.single_copy == "always":
-                self._refuse(bootstrap, "single_copy (RINGCOLL_SINGLE_COPY) is always", cause)
+                self._refuse(rendezvous, "single_copy (RINGCOLL_SINGLE_COPY) is always", cause)
             self.why_no_single_copy = str(cause)
 
-    def _share_memory(self, bootstrap: Bootstrap, settings: Settings) -> None:
+    def _share_memory(self, rendezvous: Rendezvous, settings: Settings) -> None:
         hosts, neighbours = len(self.topology.hosts), self.topology.neighbours
         if settings.link == "mpi":
             return
-        if 1 < hosts == bootstrap.ranks:
+        if 1 < hosts == rendezvous.ranks:
             raise Unavailable("no two ranks are on one host")
-        limits = limits_for(bootstrap.ranks, settings, all_shm=hosts == 1)
-        self.memory = share_memory(bootstrap.share, bootstrap.rank, neighbours, limits, self.waiter)
+        limits = limits_for(rendezvous.ranks, settings, all_shm=hosts == 1)
+        self.memory = share_memory(
+            rendezvous.share, rendezvous.rank, neighbours, limits, self.waiter
+        )
         self.whole_memory = self.memory if hosts == 1 else None
 
-    def _allow_single_copy(self, bootstrap: Bootstrap, settings: Settings) -> None:
+    def _allow_single_copy(self, rendezvous: Rendezvous, settings: Settings) -> None:
         if settings.single_copy == "never":
             raise Unavailable("single_copy (RINGCOLL_SINGLE_COPY) is never")
         if not self.whole_memory:
             raise Unavailable("it needs all ranks on one host, with shared memory")
         from_bytes = 0 if settings.single_copy == "always" else SINGLE_COPY_BYTES
-        allow_single_copy(self.whole_memory, bootstrap.share, from_bytes)
+        allow_single_copy(self.whole_memory, rendezvous.share, from_bytes)
 
-    def _refuse(self, bootstrap: Bootstrap, demand: str, cause: Unavailable) -> NoReturn:
+    def _refuse(self, rendezvous: Rendezvous, demand: str, cause: Unavailable) -> NoReturn:
         if self.memory:
             self.memory.close()
-        bootstrap.fail_together(RingError(f"{demand}, but {cause}", cause.ranks))
+        rendezvous.fail_together(RingError(f"{demand}, but {cause}", cause.ranks))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -70,7 +70,7 @@ def _cannot_read(rank: int, error: int) -> None:
 def open_in_memory(
     memory: native.SharedMemory, rank: int, digest: bytes, note: bytes, work: Work | None
 ) -> bool:
-    """As MpiOpening.open, but every rank reads every other's mailbox, in one step."""
+    """As Opening.open, but every rank reads every other's mailbox, in one step."""
     if not work:
         return memory.open(digest, note, 0)
     mapping, first = memoryview(memory.mapping), memory.next_payload_start(work.payload_bytes)
@@ -109,7 +109,7 @@ class ShmChannel:
         self._taken: list[int] = []
         self._stride = 0
 
-    def begin(self, schedule: Schedule) -> None:
+    def begin(self, schedule: Schedule, senders: Iterator[int]) -> None:
         self._stride = schedule.segment_bytes + -schedule.segment_bytes % LINE_BYTES
 
     def receive(self, source: int) -> memoryview:

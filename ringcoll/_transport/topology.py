@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ringcoll._runtime.cores import allowed_cpus, quota_cores
-from ringcoll._transport.bootstrap import Bootstrap
+from ringcoll._transport.interfaces import Rendezvous
 
 
 class Topology(NamedTuple):
@@ -29,24 +29,24 @@ class _Place(NamedTuple):
     cpus: set[int]
 
 
-def survey_hosts(bootstrap: Bootstrap) -> Topology:
+def survey_hosts(rendezvous: Rendezvous) -> Topology:
     boot = network = ""
     with suppress(FileNotFoundError, PermissionError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         network = os.readlink("/proc/self/ns/net")
-    here = _Place((socket.gethostname(), boot), network, bootstrap.host_leader(), allowed_cpus())
-    places: list[_Place] = bootstrap.share(here)
+    here = _Place((socket.gethostname(), boot), network, rendezvous.host_leader(), allowed_cpus())
+    places: list[_Place] = rendezvous.share(here)
     first: dict[object, int] = {}
     keys = [
         (first.setdefault((place.machine, place.network), rank), place.leader)
         for rank, place in enumerate(places)
     ]
-    order = sorted(range(bootstrap.ranks), key=keys.__getitem__)
+    order = sorted(range(rendezvous.ranks), key=keys.__getitem__)
     # MPICH takes a host that is listed twice for two. That counts only if the job has no other
     # machine, where it is how one machine pretends to be several.
     words = 2 if len(first) == 1 else 1
     hosts = tuple(tuple(ranks) for _, ranks in groupby(order, lambda rank: keys[rank][:words]))
     # A launcher may have bound each rank to its own cores.
     cpus = [place.cpus for place in places if place.machine == here.machine]
-    neighbours = next(host for host in hosts if bootstrap.rank in host)
+    neighbours = next(host for host in hosts if rendezvous.rank in host)
     return Topology(hosts, neighbours, len(cpus), min(len(set().union(*cpus)), quota_cores()))

@@ -10,12 +10,11 @@ from typing import NamedTuple
 from ringcoll._algorithms.schedule import Schedule
 from ringcoll._algorithms.steps import Step
 from ringcoll._extension import native
-from ringcoll._health import departures
+from ringcoll._health.deadlines import Activity
+from ringcoll._health.monitor import Monitor
 from ringcoll._kernels.work import Work
-from ringcoll._runtime.mpi import keep_forever
 from ringcoll._transport.connection import Connection
-from ringcoll._transport.opening import MpiOpening
-from ringcoll._transport.point_to_point import MpiChannel
+from ringcoll._transport.interfaces import Channel, Opening, Rendezvous
 from ringcoll._transport.shared_memory import ShmChannel, open_in_memory
 
 _DISSENT = bytes(16)  # a digest that no call has
@@ -32,7 +31,7 @@ class Traffic(NamedTuple):
 class _Route(NamedTuple):
     """A step's peers, by the channel that reaches them."""
 
-    senders: list[tuple[MpiChannel | ShmChannel, int]]
+    senders: list[tuple[Channel, int]]
     far_senders: list[int]
     near_targets: list[int]
     far_targets: list[int]
@@ -40,25 +39,25 @@ class _Route(NamedTuple):
 
 
 class Transport:
-    """Ranks on one host use shared memory if they can, and all others use mpi4py."""
+    """Ranks on one host use shared memory if they can, and all others mpi/channel.py."""
 
-    def __init__(self, connection: Connection, label: Callable[[], str]) -> None:
-        self.monitor, self._label = connection.monitor, label
-        self.monitor.activity = self._activity
-        comm, waiter, limits = self.monitor.comm, connection.waiter, connection.limits
+    def __init__(self, rendezvous: Rendezvous, connection: Connection, monitor: Monitor) -> None:
+        waiter, limits, self.monitor = connection.waiter, connection.limits, monitor
         self._memory, self.whole_memory = connection.memory, connection.whole_memory
-        self._far = MpiChannel(comm, waiter, limits.buffer_bytes)
-        self._near: ShmChannel | None = None
+        self._far = rendezvous.channel(waiter, limits.buffer_bytes)
+        self._near: Channel | None = None
         self._neighbours = connection.topology.neighbours if self._memory else ()
         if self._memory:
             self._near = ShmChannel(self._memory, self._neighbours, waiter, self._far.progress)
-        self._opening: MpiOpening | native.SharedMemory
+        self._opening: Opening | native.SharedMemory
         self.open: Callable[[bytes, bytes, Work | None], bool]
         if self.whole_memory:
             self._opening = self.whole_memory
-            self.open = partial(open_in_memory, self.whole_memory, self.monitor.rank)
+            self.open = partial(open_in_memory, self.whole_memory, monitor.rank)
         else:
-            self._opening = MpiOpening(self.monitor, connection.position, waiter, limits.fold_bytes)
+            self._opening = rendezvous.opening(
+                monitor, connection.position, waiter, limits.fold_bytes
+            )
             self.open = self._opening.open
         self.notes = self._opening.notes
         self._routes: dict[Schedule, list[_Route]] = {}
@@ -87,7 +86,7 @@ class Transport:
         segments = work.segments()
         far.begin(schedule, (r for i, _ in schedule.moves(segments) for r in routes[i].far_senders))
         if near:
-            near.begin(schedule)
+            near.begin(schedule, iter(()))
         for step, segment in schedule.moves(segments):
             senders, far_senders, near_targets, far_targets, keeps = routes[step]
             received = [channel.receive(rank) for channel, rank in senders]
@@ -103,7 +102,7 @@ class Transport:
             if far_senders:
                 far.release()
             if message and (far_targets or buffer):
-                far.send(message, far_targets, buffer)
+                far.send(message, far_targets)
             if message and near and near_targets:
                 near.send(message, near_targets)
             if keeps and not (senders or buffer):  # last, so that no peer waits for this copy
@@ -124,35 +123,26 @@ class Transport:
         receiving each other's. Any that outlasts it keeps the arrays until the ring is freed."""
         if self._transfer is None:
             return
-        self.monitor.finish_later(self._far.abandon(), self._transfer)
+        self._far.abandon(self._transfer)
         self._transfer, start = None, time.monotonic()
         least, most = _RELEASE_SECONDS if not self.whole_memory else (0, 0)
-        if self.monitor.broken and self.monitor.broken.timed_out:
+        if (broken := self.monitor.life.broken) and broken.timed_out:
             most = least  # a silent rank receives nothing
         while (spent := time.monotonic() - start) < most:
-            if self.monitor.has_finished() and spent > least:
+            if self.monitor.listen() and spent > least:
                 break
             time.sleep(0.001)
 
-    def close(self, reason: str, in_use: bool = False) -> None:
-        """`in_use` means that another thread is inside a call, and still needs the buffers."""
-        if in_use:
-            keep_forever(self)
-        else:
-            self.monitor.finish_later(self._far.abandon(), self._transfer)
-            self._far.close()
-            if isinstance(self._opening, MpiOpening):
-                self.monitor.finish_later(self._opening.close())
-            if self._memory:
-                self._memory.close()
-            self._transfer = None
-        self.monitor.leave(reason)
-        departures.closed_rings.append(self.monitor)
-        departures.free_closed_rings()
+    def close(self) -> None:
+        self._far.abandon(self._transfer)
+        self._far.close()
+        for part in {self._opening, self._memory or self._opening}:
+            part.close()
+        self._transfer = None
 
-    def _activity(self) -> tuple[int, str, bool]:
+    def activity(self, label: str) -> Activity:
         in_c = bool(self.whole_memory and self.whole_memory.transferring)
-        return self._opening.calls, self._label(), in_c or self._transfer is not None
+        return Activity(self._opening.calls, label, in_c or self._transfer is not None)
 
     def _routes_of(self, schedule: Schedule) -> list[_Route]:
         if schedule not in self._routes:

@@ -4,7 +4,7 @@
 
 typedef struct {
     PyObject_HEAD
-    PyObject *reasons_to_queue, *in_order, *abandon, *runner, *arguments_type, *run, *open, *memory;
+    PyObject *queue, *detours, *in_order, *abandon, *runner, *arguments_type, *run, *open, *memory;
     PyObject *function, *name, *failure;
     unsigned long inside;
     unsigned long long calls;
@@ -129,7 +129,8 @@ static bool parse(Arguments *call, PyObject *const *args, Py_ssize_t given, PyOb
     return has_arguments(given, POSITIONAL);
 }
 
-static PyObject *enter_with(Dispatcher *self, const Arguments *call) {
+/* For a submitted call it also does `mark_in_step`. */
+static PyObject *enter_with(Dispatcher *self, const Arguments *call, bool is_submitted) {
     PyObject *error = NULL, *result = NULL;
     self->inside = PyThread_get_thread_ident();
     self->calls++;
@@ -146,6 +147,8 @@ static PyObject *enter_with(Dispatcher *self, const Arguments *call) {
     if (!result && !error) error = fail(self);
     release_description(&self->description);
     self->inside = 0;
+    PyObject *fields = error && is_submitted ? PyObject_GenericGetDict(error, NULL) : NULL;
+    if (fields) PyDict_SetItemString(fields, "_in_step", Py_True), Py_DECREF(fields);
     if (error) raise_error(error);
     return result;
 }
@@ -159,23 +162,29 @@ static PyObject *enter_in_order(Dispatcher *self, const Arguments *call) {
     return result;
 }
 
-static bool must_queue(Dispatcher *self) {
-    for (Py_ssize_t i = 0; i < Py_SIZE(self->reasons_to_queue); i++)
-        if (PyObject_Size(PyTuple_GetItem(self->reasons_to_queue, i))) return true;
-    return self->inside;
+/* Whether the first in the queue is a submitted call that this thread is running. */
+static bool runs_task_here(Dispatcher *self) {
+    static PyObject *name;
+    PyObject *first = name || (name = PyUnicode_InternFromString("runner")) ? PySequence_GetItem(self->queue, 0) : NULL;
+    PyObject *thread = first ? PyObject_GetAttr(first, name) : NULL;
+    bool is_here = thread && PyLong_AsUnsignedLong(thread) == PyThread_get_thread_ident();
+    Py_XDECREF(first), Py_XDECREF(thread);
+    return is_here;
 }
 
 /* Under the GIL, looking and entering are one step. A lock would cost a third of a small call. */
 static PyObject *call(Dispatcher *self, PyObject *const *args, Py_ssize_t given, PyObject *keywords) {
     Arguments arguments;
     if (!parse(&arguments, args, given, keywords)) return NULL;
-    return must_queue(self) ? enter_in_order(self, &arguments) : enter_with(self, &arguments);
+    bool is_queued = PyObject_Size(self->queue), may_start = !self->inside && (!is_queued || runs_task_here(self));
+    for (Py_ssize_t i = 0; may_start && i < Py_SIZE(self->detours); i++) may_start = !PyObject_Size(PyTuple_GetItem(self->detours, i));
+    return may_start ? enter_with(self, &arguments, is_queued) : enter_in_order(self, &arguments);
 }
 
 static PyObject *enter(Dispatcher *self, PyObject *const *args, Py_ssize_t given, PyObject *keywords) {
     Arguments arguments;
     if (!parse(&arguments, args, given, keywords)) return NULL;
-    return self->inside ? enter_in_order(self, &arguments) : enter_with(self, &arguments);
+    return self->inside ? enter_in_order(self, &arguments) : enter_with(self, &arguments, false);
 }
 
 /* For tests: the digest, the note and the work of a plain call, given the news; or None. */
@@ -193,16 +202,16 @@ static PyObject *describe_only(Dispatcher *self, PyObject *const *args, Py_ssize
 }
 
 static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"in_order", "abandon", "runner", "reasons_to_queue", "plans", "arguments_type",
+    static char *names[] = {"in_order", "abandon", "runner", "queue", "detours", "plans", "arguments_type",
                             "run", "open", "memory", NULL};
-    PyObject *in_order, *abandon, *runner, *reasons, *plans, *arguments_type, *run_work, *open, *memory;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOO!OOOOO", names, &in_order, &abandon, &runner, &PyTuple_Type,
-                                     &reasons, &plans, &arguments_type, &run_work, &open, &memory))
+    PyObject *in_order, *abandon, *runner, *queue, *detours, *plans, *arguments_type, *run_work, *open, *memory;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOOO!OOOOO", names, &in_order, &abandon, &runner, &queue, &PyTuple_Type,
+                                     &detours, &plans, &arguments_type, &run_work, &open, &memory))
         return NULL;
     Dispatcher *self = (Dispatcher *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->in_order = Py_NewRef(in_order), self->abandon = Py_NewRef(abandon), self->runner = Py_NewRef(runner);
-    self->reasons_to_queue = Py_NewRef(reasons), self->arguments_type = Py_NewRef(arguments_type);
+    self->queue = Py_NewRef(queue), self->detours = Py_NewRef(detours), self->arguments_type = Py_NewRef(arguments_type);
     self->run = Py_NewRef(run_work), self->open = Py_NewRef(open), self->memory = Py_NewRef(memory);
     if (!open_plans(&self->description.plans, plans)) Py_CLEAR(self);
     return (PyObject *)self;
@@ -210,7 +219,7 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *ke
 
 /* The callbacks refer back to the communicator that owns this. */
 #define EACH_REFERENCE(action)                                                                     \
-    action(self->reasons_to_queue); action(self->in_order); action(self->runner);                  \
+    action(self->queue); action(self->detours); action(self->in_order); action(self->runner);      \
     action(self->memory); action(self->abandon); action(self->function); action(self->name);       \
     action(self->failure); action(self->open); action(self->run); action(self->arguments_type);    \
     action(self->description.plans.python); action(self->description.plans.example)

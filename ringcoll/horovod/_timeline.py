@@ -6,9 +6,8 @@ import time
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ringcoll._runtime.mpi import allows_threads, load_mpi
-from ringcoll._trace.gathering import Receiver, Sender
-from ringcoll._trace.recorder import recorder
+from ringcoll._front import allows_threads, load_mpi, recorder, when_freed
+from ringcoll.horovod._gathering import Receiver, Sender
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -44,5 +43,4 @@ def record(track: str, kind: str, made: float, began: float, fused: int) -> None
 @cache
 def _stop_at_finalize() -> None:
     """MPI_Finalize begins by deleting the attributes of COMM_SELF, while MPI still works."""
-    mpi = load_mpi()
-    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: stop()), None)
+    when_freed(load_mpi().COMM_SELF, stop)

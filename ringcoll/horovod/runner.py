@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ringcoll._cli.run import split_flags
+from ringcoll._front import load_mpi
 from ringcoll._launch import Launch, launch
 from ringcoll._launch.hosts import given_hosts
-from ringcoll._runtime.mpi import load_mpi
 from ringcoll.horovod._elastic.driver import launch_elastic
 from ringcoll.horovod._elastic.rules import Elastic
 from ringcoll.horovod._pickling import dumps

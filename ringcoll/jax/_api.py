@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import jax
 from jax.typing import ArrayLike
 
-from ringcoll._ops import Sum
+from ringcoll import Sum
 from ringcoll.jax._arguments import read_call
-from ringcoll.jax._call import Kind, refusing
+from ringcoll.jax._call import Transfer, refusing
 from ringcoll.jax._primitive import collective
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def allreduce(
     x: ArrayLike, *, op: OpLike = Sum, wide: bool = True, comm: Comm = None, name: str | None = None
 ) -> jax.Array:
     """Reduce `x` over the ranks. Every rank gets the same bits."""
-    return _single(Kind.ALLREDUCE, x, comm, name, op=op, wide=wide)
+    return _single(Transfer.ALLREDUCE, x, comm, name, op=op, wide=wide)
 
 
 def reduce_scatter(
@@ -35,7 +35,7 @@ def reduce_scatter(
     name: str | None = None,
 ) -> jax.Array:
     """Reduce `x` over the ranks, and give rank i the i-th chunk along `axis`."""
-    return _single(Kind.REDUCE_SCATTER, x, comm, name, op=op, wide=wide, cut=(axis, sizes))
+    return _single(Transfer.REDUCE_SCATTER, x, comm, name, op=op, wide=wide, cut=(axis, sizes))
 
 
 def all_gather(
@@ -50,14 +50,14 @@ def all_gather(
 
     JAX needs the result's shape beforehand, so if the ranks' lengths differ, `sizes` lists them.
     """
-    return _single(Kind.ALL_GATHER, x, comm, name, join=(axis, sizes))
+    return _single(Transfer.ALL_GATHER, x, comm, name, join=(axis, sizes))
 
 
 def broadcast(
     x: ArrayLike, root: int = 0, *, comm: Comm = None, name: str | None = None
 ) -> jax.Array:
     """Give every rank the root's `x`. The others pass an array of its shape and dtype."""
-    return _single(Kind.BROADCAST, x, comm, name, root=root)
+    return _single(Transfer.BROADCAST, x, comm, name, root=root)
 
 
 def all_to_all(
@@ -76,14 +76,14 @@ def all_to_all(
     along `concat_axis`.
     """
     join = axis if concat_axis is None else concat_axis, recv_sizes
-    return _single(Kind.ALL_TO_ALL, x, comm, name, cut=(axis, sizes), join=join)
+    return _single(Transfer.ALL_TO_ALL, x, comm, name, cut=(axis, sizes), join=join)
 
 
 def grouped_allreduce(
     xs: Any, *, op: OpLike = Sum, wide: bool = True, comm: Comm = None, name: str | None = None
 ) -> Any:
     """`allreduce` of each leaf of a pytree, fused into one pass."""
-    return _apply(Kind.ALLREDUCE, True, xs, comm, name, op=op, wide=wide)
+    return _apply(Transfer.ALLREDUCE, True, xs, comm, name, op=op, wide=wide)
 
 
 def grouped_reduce_scatter(
@@ -97,7 +97,9 @@ def grouped_reduce_scatter(
     name: str | None = None,
 ) -> Any:
     """`reduce_scatter` of each leaf of a pytree, fused."""
-    return _apply(Kind.REDUCE_SCATTER, True, xs, comm, name, op=op, wide=wide, cut=(axis, sizes))
+    return _apply(
+        Transfer.REDUCE_SCATTER, True, xs, comm, name, op=op, wide=wide, cut=(axis, sizes)
+    )
 
 
 def grouped_all_gather(
@@ -107,20 +109,24 @@ def grouped_all_gather(
 
     `sizes` is one list for all the leaves, or a pytree like `xs` with a list for each.
     """
-    return _apply(Kind.ALL_GATHER, True, xs, comm, name, join=(axis, sizes))
+    return _apply(Transfer.ALL_GATHER, True, xs, comm, name, join=(axis, sizes))
 
 
 def grouped_broadcast(xs: Any, root: int = 0, *, comm: Comm = None, name: str | None = None) -> Any:
     """`broadcast` of each leaf of a pytree, fused."""
-    return _apply(Kind.BROADCAST, True, xs, comm, name, root=root)
+    return _apply(Transfer.BROADCAST, True, xs, comm, name, root=root)
 
 
-def _single(kind: Kind, x: ArrayLike, comm: Comm, name: str | None, **options: Any) -> jax.Array:
+def _single(
+    kind: Transfer, x: ArrayLike, comm: Comm, name: str | None, **options: Any
+) -> jax.Array:
     result: jax.Array = _apply(kind, False, x, comm, name, **options)
     return result
 
 
-def _apply(kind: Kind, grouped: bool, x: Any, comm: Comm, name: str | None, **options: Any) -> Any:
-    with refusing(comm, kind.function_name(grouped)):
+def _apply(
+    kind: Transfer, grouped: bool, x: Any, comm: Comm, name: str | None, **options: Any
+) -> Any:
+    with refusing(comm, kind.function(grouped).name):
         call, leaves, tree = read_call(kind, grouped, x, comm, name, **options)
     return tree.unflatten(collective.bind(*leaves, call=call))

@@ -8,18 +8,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
-from ringcoll._algorithms.layout import balanced
-from ringcoll._api import rank, size
-from ringcoll._calls.options import integer, read_sizes
-from ringcoll._ops import Sum, resolve_op
-from ringcoll.jax._call import Call, Chunks, Kind, Lengths
+from ringcoll import Sum, rank, size
+from ringcoll._front import Lengths, Split, integer, read_sizes, resolve_op, split_for
+from ringcoll.jax._call import Chunks, TracedCall, Transfer
 
 if TYPE_CHECKING:
     from ringcoll._api import Comm
 
 
 def read_call(
-    kind: Kind,
+    kind: Transfer,
     grouped: bool,
     x: Any,
     comm: Comm,
@@ -29,28 +27,30 @@ def read_call(
     root: object = 0,
     cut: tuple[Any, Any] | None = None,
     join: tuple[Any, Any] | None = None,
-) -> tuple[Call, list[jax.Array], Any]:
+) -> tuple[TracedCall, list[jax.Array], Any]:
     """The call, its arrays and their tree. `cut` and `join` are each an axis and its sizes."""
     found, tree = jax.tree.flatten_with_path(x, is_leaf=None if grouped else lambda _: True)
     keys = tuple(jax.tree_util.keystr(path) for path, _ in found) if grouped else None
     leaves = [_array(leaf) for _, leaf in found]
-    call = Call(
+    call = TracedCall(
         kind, keys, comm, name, rank(comm), size(comm), resolve_op(op), wide, integer(root, "root")
     )
-    if kind is Kind.ALL_GATHER:
-        leaves = [leaf if leaf.ndim else leaf[None] for leaf in leaves]
-    shapes = [leaf.shape for leaf in leaves]
+    if not (cut or join):
+        return call, leaves, tree
+    axis, sizes = cut or (join and join[0], None)
+    options = {"axis": axis, "sizes": sizes, "concat_axis": cut and join and join[0]}
+    splits = [split_for(call.function, leaf.shape, call.ranks, **options) for leaf in leaves]
+    leaves = [leaf.reshape(split.shape) for leaf, split in zip(leaves, splits)]
+    # From 0 where it can be, so that an all-to-all's two axes count from the same end.
+    only = splits[0] if len(splits) == 1 else None
     if cut:
-        axis = _axis(cut[0], shapes, "axis")
-        lengths = [_cut(shape[axis], axis, cut[1], call.ranks) for shape in shapes]
-        call = call.replace(cut=Chunks(axis, tuple(lengths)))
-        shapes = call.result_shapes(shapes)
+        lengths = tuple(split.lengths for split in splits)
+        call = call.replace(cut=Chunks(only.cut if only else integer(axis, "axis"), lengths))
     if join:
-        axis, sizes = _axis(join[0], shapes, "concat_axis" if cut else "axis"), join[1]
-        is_shared = not grouped or sizes is None or _is_list_of_lengths(sizes)
-        each = [sizes] * len(shapes) if is_shared else tree.flatten_up_to(sizes)
-        lengths = [_join(shape[axis], given, call) for shape, given in zip(shapes, each)]
-        call = call.replace(join=Chunks(axis, tuple(lengths)))
+        is_shared = not grouped or join[1] is None or _is_list_of_lengths(join[1])
+        each = [join[1]] * len(splits) if is_shared else tree.flatten_up_to(join[1])
+        lengths = tuple(_join(split, given, call) for split, given in zip(splits, each))
+        call = call.replace(join=Chunks(only.joined if only else integer(axis, "axis"), lengths))
     return call, leaves, tree
 
 
@@ -63,29 +63,8 @@ def _array(value: Any) -> jax.Array:
     return array
 
 
-def _axis(given: object, shapes: list[tuple[int, ...]], what: str) -> int:
-    """From 0 where it can be, so that an all-to-all's two axes count from the same end."""
-    axis = integer(given, what)
-    for shape in shapes:
-        if not -len(shape) <= axis < len(shape):
-            raise ValueError(f"{what} {axis} is out of range for shape {shape}")
-    return axis % len(shapes[0]) if len(shapes) == 1 else axis
-
-
-def _cut(length: int, axis: int, sizes: object, ranks: int) -> Lengths:
-    if sizes is None and length % ranks:
-        raise ValueError(
-            f"length {length} along axis {axis} does not divide among {ranks} ranks: "
-            'pass sizes="balanced", or a list of lengths with one per rank'
-        )
-    if sizes is None or isinstance(lengths := read_sizes(sizes, ranks), str):
-        return balanced(length, ranks)
-    if sum(lengths) != length:
-        raise ValueError(f"sizes add up to {sum(lengths)}, but axis {axis} has length {length}")
-    return lengths
-
-
-def _join(own: int, sizes: object, call: Call) -> Lengths:
+def _join(split: Split, sizes: object, call: TracedCall) -> Lengths:
+    own = split.lengths[call.rank] if split.cut == split.joined else split.shape[split.joined]
     if sizes is None:
         return (own,) * call.ranks
     what = call.kind.arriving

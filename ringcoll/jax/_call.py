@@ -6,37 +6,43 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 
-from ringcoll import _api as core
-from ringcoll._algorithms.layout import Shape, balanced
-from ringcoll._arrays.elements import Array
-from ringcoll._ops import Op
-from ringcoll._ring import communicator_for
+from ringcoll._front import (
+    ANY,
+    Array,
+    Function,
+    Lengths,
+    Op,
+    Shape,
+    Split,
+    balanced,
+    core_of,
+    functions,
+)
 
 if TYPE_CHECKING:
     from ringcoll._api import Comm
 
-Lengths = tuple[int, ...]  # one for each rank
 
-
-class Kind(Enum):
+class Transfer(Enum):
     ALLREDUCE = "allreduce"
     REDUCE_SCATTER = "reduce_scatter"
     ALL_GATHER = "all_gather"
     BROADCAST = "broadcast"
     ALL_TO_ALL = "all_to_all"
 
-    def function_name(self, grouped: bool) -> str:
-        return f"grouped_{self.value}" if grouped else self.value
+    def function(self, grouped: bool) -> Function:
+        function: Function = getattr(functions, f"GROUPED_{self.name}" if grouped else self.name)
+        return function
 
     @property
     def arriving(self) -> str:
         """The argument that lists the lengths that arrive."""
-        return "recv_sizes" if self is Kind.ALL_TO_ALL else "sizes"
+        return "recv_sizes" if self is Transfer.ALL_TO_ALL else "sizes"
 
 
 class Chunks(NamedTuple):
@@ -45,10 +51,10 @@ class Chunks(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Call:
+class TracedCall:
     """JAX hashes it, and an MPI communicator has no hash, so calls are compared by identity."""
 
-    kind: Kind
+    kind: Transfer
     keys: tuple[str, ...] | None  # the leaves' paths, if it is grouped
     comm: Comm
     name: str | None
@@ -62,16 +68,16 @@ class Call:
     is_transposed: bool = False
 
     def __repr__(self) -> str:
-        return self.function_name if self.name is None else f"{self.function_name} {self.name!r}"
+        return self.function.label(self.name)
 
-    @property
-    def function_name(self) -> str:
-        return self.kind.function_name(self.keys is not None)
+    @cached_property
+    def function(self) -> Function:
+        return self.kind.function(self.keys is not None)
 
-    def replace(self, **changes: Any) -> Call:
+    def replace(self, **changes: Any) -> TracedCall:
         return dataclasses.replace(self, **changes)
 
-    def of_leaves(self, indices: Sequence[int]) -> Call:
+    def of_leaves(self, indices: Sequence[int]) -> TracedCall:
         """The same call on some of its leaves."""
         cut, join = (
             chunks and Chunks(chunks.axis, tuple(chunks.lengths[i] for i in indices))
@@ -81,29 +87,35 @@ class Call:
         return self.replace(keys=keys, cut=cut, join=join)
 
     def result_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
-        results = [list(shape) for shape in shapes]
-        for index, result in enumerate(results):
-            if self.cut:
-                result[self.cut.axis] = self.cut.lengths[index][self.rank]
-            if self.join:
-                result[self.join.axis] = sum(self.join.lengths[index])
-        return [tuple(result) for result in results]
+        results = []
+        for index, shape in enumerate(shapes):
+            (cut, lengths), (joined, arriving) = (
+                (chunks.axis % len(shape), chunks.lengths[index]) if chunks else (ANY, ())
+                for chunks in (self.cut, self.join)
+            )
+            results.append(Split(shape, cut, lengths, joined).result_shape(self.rank, arriving))
+        return results
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        if self.is_transposed and self.kind is Kind.ALL_TO_ALL:
-            self._check_arriving()
+        if self.keys is not None and self.cut and self._sizes is None:
+            for index in range(len(inputs)):
+                self.of_leaves([index]).run([inputs[index]], [outputs[index]])
+            return
+        # With keys, the ranks also compare their trees.
+        x, out = (
+            each[0] if self.keys is None else dict(zip(self.keys, each))
+            for each in (inputs, outputs)
+        )
         try:
-            if self.keys is None:
-                self._function(inputs[0], out=outputs[0])
-            elif self.cut and self._sizes is None:
-                for index, (x, out) in enumerate(zip(inputs, outputs)):
-                    self.of_leaves([index]).run([x], [out])
-            else:
-                # With keys, the ranks also compare their trees.
-                self._function(dict(zip(self.keys, inputs)), out=dict(zip(self.keys, outputs)))
+            core_of(self.comm, self.function.name).call(
+                self.function, x, out, self.name, **self._options
+            )
         except ValueError as error:
-            if self.join and "but the result has" in str(error):
-                raise self._wrong_lengths() from error
+            if self.join:  # all else about the shapes has been checked
+                raise ValueError(
+                    f"the lengths that arrive in {self} are not those that JAX was told to expect: "
+                    f"list them in {self.kind.arriving}=, one per rank"
+                ) from error
             raise
 
     @cached_property
@@ -116,33 +128,20 @@ class Call:
         return distinct.pop() if len(distinct) == 1 else None
 
     @cached_property
-    def _function(self) -> partial[Any]:
-        options: dict[str, Any] = {"comm": self.comm, "name": self.name}
-        if self.kind in (Kind.ALLREDUCE, Kind.REDUCE_SCATTER):
+    def _options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {}
+        if self.kind in (Transfer.ALLREDUCE, Transfer.REDUCE_SCATTER):
             options |= {"op": self.op, "wide": self.wide}
-        if self.kind is Kind.BROADCAST:
+        if self.kind is Transfer.BROADCAST:
             options["root"] = self.root
         if self.cut:
             options |= {"axis": self.cut.axis, "sizes": self._sizes}
         if self.join:
             options["concat_axis" if self.cut else "axis"] = self.join.axis
-        return partial(getattr(core, self.function_name), **options)
-
-    def _check_arriving(self) -> None:
-        """The forward pass checked only the sum of the lengths that arrived. If they were wrong,
-        gradients would go back to the wrong ranks."""
-        assert self.cut and self.join
-        if self.cut.axis == self.join.axis:
-            arriving = core.all_to_all(self.cut.lengths[0], comm=self.comm, name=self.name)
-            if tuple(arriving) != self.join.lengths[0]:
-                ring = communicator_for(self.comm, self.function_name)
-                raise ring.refuse(self._wrong_lengths(), self.function_name)
-
-    def _wrong_lengths(self) -> ValueError:
-        return ValueError(
-            f"the lengths that arrive in {self} are not those that JAX was told to expect: "
-            f"list them in {self.kind.arriving}=, one per rank"
-        )
+        if self.cut and self.join and self.is_transposed:
+            # The forward pass checked only their sum. Gradients must not go to the wrong ranks.
+            options["arriving"] = self.join.lengths[0]
+        return options
 
 
 @contextmanager
@@ -152,5 +151,5 @@ def refusing(comm: Comm, doing: str) -> Iterator[None]:
         yield
     except Exception as error:
         jax.effects_barrier()
-        communicator_for(comm, doing).refuse(error, doing)
+        core_of(comm, doing).refuse(error, doing)
         raise

@@ -9,7 +9,7 @@ from jax.core import ShapedArray
 from jax.experimental.buffer_callback import buffer_callback
 from jax.interpreters import mlir
 
-from ringcoll.jax._call import Call
+from ringcoll.jax._call import TracedCall
 
 # Otherwise a compiled function can return before its calls have run. A later plain call would then
 # overtake them, and an error would stay in JAX's token and fail every later function.
@@ -22,7 +22,7 @@ jax.config.update("jax_cpu_enable_async_dispatch", False)
 _DONE = ShapedArray((), np.dtype(np.uint8))
 
 
-def run_eagerly(*xs: Any, call: Call) -> Any:
+def run_eagerly(*xs: Any, call: TracedCall) -> Any:
     jax.effects_barrier()  # in case JAX had started before dispatch was made synchronous
     inputs = [np.asarray(x) for x in xs]
     shapes = call.result_shapes([x.shape for x in inputs])
@@ -31,7 +31,7 @@ def run_eagerly(*xs: Any, call: Call) -> Any:
     return jax.device_put(outputs)
 
 
-def lower(context: mlir.LoweringRuleContext, *xs: Any, call: Call) -> Sequence[Any]:
+def lower(context: mlir.LoweringRuleContext, *xs: Any, call: TracedCall) -> Sequence[Any]:
     """A buffer callback works in XLA's own memory, and can wait for a token but not return one.
     So an empty callback follows it, which waits for one of its results and returns the token."""
 

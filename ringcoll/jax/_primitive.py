@@ -9,27 +9,27 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ringcoll._ops import Adasum, Average, Sum
-from ringcoll.jax._call import Call, Kind, refusing
+from ringcoll import Adasum, Average, Sum
+from ringcoll.jax._call import TracedCall, Transfer, refusing
 from ringcoll.jax._execution import ORDERED, lower, run_eagerly
 
 _TRANSPOSES = {
-    Kind.ALLREDUCE: Kind.ALLREDUCE,
-    Kind.REDUCE_SCATTER: Kind.ALL_GATHER,
-    Kind.ALL_GATHER: Kind.REDUCE_SCATTER,
-    Kind.BROADCAST: Kind.ALLREDUCE,
-    Kind.ALL_TO_ALL: Kind.ALL_TO_ALL,
+    Transfer.ALLREDUCE: Transfer.ALLREDUCE,
+    Transfer.REDUCE_SCATTER: Transfer.ALL_GATHER,
+    Transfer.ALL_GATHER: Transfer.REDUCE_SCATTER,
+    Transfer.BROADCAST: Transfer.ALLREDUCE,
+    Transfer.ALL_TO_ALL: Transfer.ALL_TO_ALL,
 }
 
 
-def _describe_results(*xs: ShapedArray, call: Call) -> tuple[list[ShapedArray], set[Any]]:
+def _describe_results(*xs: ShapedArray, call: TracedCall) -> tuple[list[ShapedArray], set[Any]]:
     shapes = call.result_shapes([x.shape for x in xs])
     return [ShapedArray(shape, x.dtype) for shape, x in zip(shapes, xs)], {ORDERED}
 
 
-def _jvp(xs: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, list[Any]]:
+def _jvp(xs: Sequence[Any], tangents: Sequence[Any], *, call: TracedCall) -> tuple[Any, list[Any]]:
     """Leaves whose tangent is zero take part too, as it may not be zero on another rank."""
-    with refusing(call.comm, call.function_name):
+    with refusing(call.comm, call.function.name):
         if call.op not in (Sum, Average):
             raise TypeError(
                 f"{call} has no gradient with op={call.op}: pass jax.lax.stop_gradient(x)"
@@ -44,12 +44,12 @@ def _jvp(xs: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any
     return results, [moved.get(index, zero) for index, zero in enumerate(zeros)]
 
 
-def _transpose(cotangents: Sequence[Any], *xs: Any, call: Call) -> list[Any]:
+def _transpose(cotangents: Sequence[Any], *xs: Any, call: TracedCall) -> list[Any]:
     """Of the linear map from all ranks' inputs to all ranks' results."""
     transposed = call.replace(
         kind=_TRANSPOSES[call.kind],
         name="backward" if call.name is None else f"{call.name}, backward",
-        op=call.op if call.kind is Kind.ALLREDUCE else Sum,
+        op=call.op if call.kind is Transfer.ALLREDUCE else Sum,
         cut=call.join,
         join=call.cut,
         is_transposed=True,
@@ -57,16 +57,18 @@ def _transpose(cotangents: Sequence[Any], *xs: Any, call: Call) -> list[Any]:
     grads = collective.bind(*map(ad.instantiate_zeros, cotangents), call=transposed)
     if call.op != transposed.op:  # an average, whose gather does not divide
         grads = [grad / call.ranks for grad in grads]
-    if call.kind is Kind.BROADCAST:
+    if call.kind is Transfer.BROADCAST:
         # Not plain zeros: a second derivative must reach this call on every rank.
         grads = [jnp.where(call.rank == call.root, grad, 0) for grad in grads]
     return [grad if ad.is_undefined_primal(x) else None for x, grad in zip(xs, grads)]
 
 
-def _batch(xs: Sequence[Any], axes: Sequence[int | None], *, call: Call) -> tuple[Any, list[Any]]:
+def _batch(
+    xs: Sequence[Any], axes: Sequence[int | None], *, call: TracedCall
+) -> tuple[Any, list[Any]]:
     """One call for the whole batch. The batch axis goes to the end that the call's own axis does
     not count from, so that this means the same for leaves with and without one."""
-    with refusing(call.comm, call.function_name):
+    with refusing(call.comm, call.function.name):
         if call.op == Adasum:
             raise TypeError("Adasum is not element-wise, so vmap cannot batch it: use jax.lax.map")
     chunks = call.cut or call.join

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 import ringcoll as rc
+from ringcoll._front import core_of
 from ringcoll.torch._group import NAME, Group, seconds
 
 __all__: list[str] = []
@@ -52,7 +53,7 @@ def _rendezvous(url: str, timeout: timedelta = dist.default_pg_timeout, **_: Any
 
 def _store(ring: rc.Ring, timeout: timedelta) -> Any:
     """This backend needs none, but a Gloo group beside it does. Only loopback is sure to work."""
-    if len(ring._communicator.topology.hosts) > 1:
+    if len(core_of(ring).topology.hosts) > 1:
         return dist.HashStore()
     listener = socket.create_server(("127.0.0.1", 0)) if rc.rank() == 0 else None
     port = rc.broadcast(listener.getsockname()[1] if listener else 0, comm=ring)

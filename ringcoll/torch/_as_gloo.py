@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.distributed.distributed_c10d import BackendConfig, _world
+from torch.distributed.distributed_c10d import BackendConfig
 
-from ringcoll._errors import log
-from ringcoll._runtime.launcher import parent_place
-from ringcoll._runtime.mpi import launched_size
+from ringcoll._front import launched_size, log, parent_place
+from ringcoll._torch_private import groups
 from ringcoll.torch._group import NAME, Group
 
 
@@ -42,8 +41,8 @@ def new_process_group_helper(
     group, store = make(NAME, *args, **kwargs)
     if isinstance(group, Group):
         # torch and scripts choose devices, and allow calls such as monitored_barrier, by this name.
-        _world.pg_map[group] = backend, store
-        _world.pg_backend_config[group] = str(BackendConfig(backend))
+        groups().pg_map[group] = backend, store
+        groups().pg_backend_config[group] = str(BackendConfig(backend))
     return group, store
 
 

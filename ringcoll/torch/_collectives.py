@@ -1,7 +1,7 @@
 """torch.distributed's collectives in terms of ringcoll's. None of these tensors requires grad."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ import torch
 from torch.distributed import ReduceOp
 
 import ringcoll as rc
-from ringcoll._arrays.staging import write
+from ringcoll._front import Core, functions, lengths_of, read_sizes, write
+from ringcoll._torch_private import sparse_indices, sparse_values
 
 Tensors = list[torch.Tensor]
 
@@ -24,10 +25,6 @@ _OPS: dict[str, Any] = {
     "BAND": np.bitwise_and,
     "BOR": np.bitwise_or,
     "BXOR": np.bitwise_xor,
-}
-# By a ReduceOp's hash, which is its number. Asking for its name takes longer than a small call.
-UNSCALED_OPS = {
-    hash(ReduceOp(getattr(ReduceOp, name))): op for name, op in _OPS.items() if name != "PREMUL_SUM"
 }
 # For the tensors of one rank. Gloo's average counts the ranks, not the tensors.
 _LOCAL_OPS = {
@@ -50,8 +47,8 @@ class Reduction(NamedTuple):
     def of(cls, options: Any) -> "Reduction":
         if options is None:
             return cls(rc.Sum)
-        if op := UNSCALED_OPS.get(hash(options.reduceOp)):
-            return cls(op)
+        if reduction := _UNSCALED.get(hash(options.reduceOp)):
+            return reduction
         name = options.reduceOp.op.name
         factor = options.reduceOp.__getstate__()[1] if name == "PREMUL_SUM" else None
         return cls(_OPS.get(name, name), factor)
@@ -60,198 +57,192 @@ class Reduction(NamedTuple):
         return xs if self.factor is None else [x * self.factor for x in xs]
 
 
+# By a ReduceOp's hash, which is its number. Asking for its name takes longer than a small call.
+_UNSCALED = {
+    hash(ReduceOp(getattr(ReduceOp, name))): Reduction(op)
+    for name, op in _OPS.items()
+    if name != "PREMUL_SUM"
+}
+
+
 @contextmanager
-def _checking(comm: rc.Ring, collective: str) -> Iterator[None]:
+def _checking(core: Core, collective: str) -> Iterator[None]:
     """An error in here reaches the other ranks too."""
     try:
         yield
     except (TypeError, ValueError, RuntimeError) as error:
-        raise comm._communicator.refuse(error, collective) from None
+        raise core.refuse(error, collective) from None
 
 
-def allreduce(xs: Tensors, reduction: Reduction, *, comm: rc.Ring) -> None:
+def barrier(core: Core) -> None:
+    core.call(functions.BARRIER, (), None, None)
+
+
+def allreduce(core: Core, xs: Tensors, reduction: Reduction) -> None:
     """All the tensors of all the ranks are terms of one reduction, and each gets its result."""
     if len(xs) == 1:
-        return allreduce_coalesced(xs, reduction, comm=comm)
-    with _checking(comm, "all_reduce"):
+        return allreduce_coalesced(core, xs, reduction)
+    with _checking(core, "all_reduce"):
         _check_alike(xs)
         total = functools.reduce(_LOCAL_OPS[reduction.op], xs)
-    allreduce_coalesced([total], reduction, comm=comm)
+    allreduce_coalesced(core, [total], reduction)
     for x in xs:
         write(x, total)
 
 
-def allreduce_coalesced(xs: Tensors, reduction: Reduction, *, comm: rc.Ring) -> None:
+def allreduce_coalesced(core: Core, xs: Tensors, reduction: Reduction) -> None:
     if len(xs) == 1 and xs[0].is_sparse and reduction.op == rc.Sum:
         (x,) = reduction.scaled(xs)
-        pieces = [x._indices().T, x._values()]
-        indices, values = rc.grouped_all_gather(pieces, comm=comm, name=f"sparse {list(x.shape)}")
+        pieces = [sparse_indices(x).T, sparse_values(x)]
+        indices, values = core.call(
+            functions.GROUPED_ALL_GATHER, pieces, None, f"sparse {list(x.shape)}"
+        )
         total = torch.sparse_coo_tensor(indices.T, values, x.shape, check_invariants=True)
         write(xs[0], total.coalesce())
     else:
-        rc.grouped_allreduce(reduction.scaled(xs), op=reduction.op, out=xs, comm=comm)
+        core.call(
+            functions.GROUPED_ALLREDUCE, reduction.scaled(xs), xs, None, op=reduction.op, wide=True
+        )
 
 
-def reduce(xs: Tensors, reduction: Reduction, root: int, *, comm: rc.Ring) -> None:
-    _check_root(root, "reduce", comm)
+def reduce(core: Core, xs: Tensors, reduction: Reduction, root: int) -> None:
+    terms, op = reduction.scaled(xs), reduction.op
     if len(xs) == 1:
-        rc.reduce(reduction.scaled(xs)[0], root, op=reduction.op, out=xs[0], comm=comm)
+        core.call(functions.REDUCE, terms[0], xs[0], None, root=root, op=op, wide=True)
         return
     # There is no grouped reduce, and a call for each tensor could fail after some are written.
-    out, name = xs if rc.rank(comm) == root else None, f"reduce to {root}"
-    rc.grouped_allreduce(reduction.scaled(xs), op=reduction.op, out=out, comm=comm, name=name)
+    with _checking(core, "reduce"):
+        if not 0 <= root < core.size:
+            raise ValueError(f"root {root} is not one of the {core.size} ranks")
+    out = xs if core.rank == root else None
+    core.call(functions.GROUPED_ALLREDUCE, terms, out, f"reduce to {root}", op=op, wide=True)
 
 
-def broadcast(xs: Tensors, root: int, index: int, *, comm: rc.Ring) -> None:
+def broadcast(core: Core, xs: Tensors, root: int, index: int) -> None:
     """Every tensor gets the root's `xs[index]`."""
-    with _checking(comm, "broadcast"):
+    with _checking(core, "broadcast"):
         _check_alike(xs)
         if not 0 <= index < len(xs):
             raise ValueError(f"rootTensor is {index}, but the list has {len(xs)} tensors")
     source = [xs[index]]
-    rc.grouped_broadcast(source, root, out=source, comm=comm)
+    core.call(functions.GROUPED_BROADCAST, source, source, None, root=root)
     for x in xs[:index] + xs[index + 1 :]:
         write(x, xs[index])
 
 
-def all_gather_single(outs: Tensors, xs: Tensors, *, comm: rc.Ring) -> None:
-    with _checking(comm, "all_gather_into_tensor"):
-        # A new leading axis makes any difference between the ranks' shapes a mismatch.
-        parts = [_apart_from(out, x).unsqueeze(0) for out, x in zip(outs, xs, strict=True)]
-        wholes = [_stacked(out, x, comm) for out, x in zip(outs, xs)]
-    rc.grouped_all_gather(parts, out=wholes, comm=comm)
+def all_gather_single(core: Core, outs: Tensors, xs: Tensors) -> None:
+    with _checking(core, "all_gather_into_tensor"):
+        wholes = [_stacked(out, x, core) for out, x in zip(outs, xs, strict=True)]
+    # A new leading axis makes any difference between the ranks' shapes a mismatch.
+    core.call(
+        functions.GROUPED_ALL_GATHER, [x.unsqueeze(0) for x in xs], wholes, None, may_overlap=True
+    )
     _copy_unless_viewed(outs, wholes)
 
 
-def reduce_scatter_single(
-    outs: Tensors, xs: Tensors, reduction: Reduction, *, comm: rc.Ring
-) -> None:
-    with _checking(comm, "reduce_scatter_tensor"):
-        wholes = [_stacked(x, out, comm) for out, x in zip(outs, reduction.scaled(xs), strict=True)]
-        parts = [_apart_from(x, out).unsqueeze(0) for out, x in zip(outs, xs)]
-    rc.grouped_reduce_scatter(wholes, op=reduction.op, out=parts, comm=comm)
-    _copy_unless_viewed(outs, parts)
+def reduce_scatter_single(core: Core, outs: Tensors, xs: Tensors, reduction: Reduction) -> None:
+    with _checking(core, "reduce_scatter_tensor"):
+        wholes = [_stacked(x, out, core) for out, x in zip(outs, reduction.scaled(xs), strict=True)]
+    parts, op = [out.unsqueeze(0) for out in outs], reduction.op
+    core.call(
+        functions.GROUPED_REDUCE_SCATTER, wholes, parts, None, op=op, wide=True, may_overlap=True
+    )
 
 
-def all_gather(lists: list[Tensors], xs: Tensors, *, comm: rc.Ring) -> None:
+def all_gather(core: Core, lists: list[Tensors], xs: Tensors) -> None:
     """`lists[i][rank]` gets that rank's `xs[i]`. Ranks' sizes may differ, if the lists say so."""
-    with _checking(comm, "all_gather"):
+    with _checking(core, "all_gather"):
         for outs, x in zip(lists, xs, strict=True):
-            _check_list(outs, x, comm)
+            _check_list(outs, x, core)
     alike = all(out.shape == x.shape for outs, x in zip(lists, xs) for out in outs)
-    name = None if alike else f"sizes {[[out.numel() for out in outs] for outs in lists]}"
+    name = None if alike else f"sizes {list(map(_sizes, lists))}"
     parts = [x.unsqueeze(0) if alike else x.reshape(-1) for x in xs]
-    for outs, whole in zip(lists, rc.grouped_all_gather(parts, comm=comm, name=name)):
+    for outs, whole in zip(lists, core.call(functions.GROUPED_ALL_GATHER, parts, None, name)):
         _split_into(outs, whole)
 
 
-def reduce_scatter(
-    outs: Tensors, lists: list[Tensors], reduction: Reduction, *, comm: rc.Ring
-) -> None:
+def reduce_scatter(core: Core, outs: Tensors, lists: list[Tensors], reduction: Reduction) -> None:
     for out, xs in zip(outs, lists):
-        with _checking(comm, "reduce_scatter"):
-            _check_list(xs, out, comm)
-            whole = torch.cat([x.reshape(-1) for x in reduction.scaled(xs)])
-        sizes = [x.numel() for x in xs]
-        _split_into([out], rc.reduce_scatter(whole, op=reduction.op, sizes=sizes, comm=comm))
+        with _checking(core, "reduce_scatter"):
+            _check_list(xs, out, core)
+            whole = _joined(reduction.scaled(xs))
+        options = {"op": reduction.op, "wide": True, "sizes": _sizes(xs)}
+        _split_into([out], core.call(functions.REDUCE_SCATTER, whole, None, None, **options))
 
 
-def all_to_all(outs: Tensors, xs: Tensors, *, comm: rc.Ring) -> None:
-    with _checking(comm, "all_to_all"):
-        whole = torch.cat([x.reshape(-1) for x in _per_rank(xs, outs, "all_to_all", comm)])
-    sizes = _agreed_sizes(outs, xs, comm)
-    _split_into(outs, rc.all_to_all(whole, sizes=sizes, comm=comm))
+def all_to_all(core: Core, outs: Tensors, xs: Tensors) -> None:
+    with _checking(core, "all_to_all"):
+        arriving = _sizes(_per_rank(outs, xs, "all_to_all", core))
+        whole = _joined(_per_rank(xs, outs, "all_to_all", core))
+    _split_into(
+        outs,
+        core.call(functions.ALL_TO_ALL, whole, None, None, sizes=_sizes(xs), arriving=arriving),
+    )
 
 
 def all_to_all_single(
-    out: torch.Tensor, x: torch.Tensor, out_rows: list[int], x_rows: list[int], *, comm: rc.Ring
+    core: Core, out: torch.Tensor, x: torch.Tensor, out_rows: list[int], x_rows: list[int]
 ) -> None:
-    with _checking(comm, "all_to_all_single"):
-        outs, xs = _split_rows(out, out_rows, comm), _split_rows(x, x_rows, comm)
-    if len(xs) != rc.size(comm) or not out.is_contiguous() or _share_storage(out, x):
-        return all_to_all(outs, xs, comm=comm)
-    sizes = _agreed_sizes(outs, xs, comm)
-    rc.all_to_all(x.reshape(-1), sizes=sizes, out=out.view(-1), comm=comm)
+    with _checking(core, "all_to_all_single"):
+        sizes, arriving = _row_sizes(x, x_rows, core), _row_sizes(out, out_rows, core)
+        flat, whole = x.reshape(-1), out.reshape(-1)
+    core.call(
+        functions.ALL_TO_ALL, flat, whole, None, sizes=sizes, arriving=arriving, may_overlap=True
+    )
+    _copy_unless_viewed([out], [whole])
 
 
-def gather(outs: Tensors, x: torch.Tensor, root: int, *, comm: rc.Ring) -> None:
-    _check_root(root, "gather", comm)
-    sizes = rc.gather(np.array([x.numel()]), root, comm=comm)
-    if sizes is not None:
-        with _checking(comm, "gather"):
-            _check_arriving(enumerate(sizes), _per_rank(outs, [x], "gather", comm))
-    if (whole := rc.gather(x.reshape(-1), root, comm=comm)) is not None:
+def gather(core: Core, outs: Tensors, x: torch.Tensor, root: int) -> None:
+    with _checking(core, "gather"):
+        arriving = _sizes(_per_rank(outs, [x], "gather", core)) if core.rank == root else None
+    whole = core.call(functions.GATHER, x.reshape(-1), None, None, root=root, arriving=arriving)
+    if whole is not None:
         _split_into(outs, whole)
 
 
-def gather_single(out: torch.Tensor, x: torch.Tensor, root: int, *, comm: rc.Ring) -> None:
-    if rc.rank(comm) != root:
-        return gather([], x, root, comm=comm)
-    with _checking(comm, f"gather to {root}"):
-        whole = _stacked(out, x, comm)
-    gather(list(whole), x, root, comm=comm)
+def gather_single(core: Core, out: torch.Tensor, x: torch.Tensor, root: int) -> None:
+    if core.rank != root:
+        return gather(core, [], x, root)
+    with _checking(core, f"gather to {root}"):
+        whole = _stacked(out, x, core)
+    gather(core, list(whole), x, root)
     return _copy_unless_viewed([out], [whole])
 
 
-def scatter(out: torch.Tensor, xs: Tensors, root: int, *, comm: rc.Ring) -> None:
-    _check_root(root, "scatter", comm)
-    whole = sizes = None
-    if rc.rank(comm) == root:
-        with _checking(comm, "scatter"):
-            whole = torch.cat([x.reshape(-1) for x in _per_rank(xs, [out], "scatter", comm)])
-        sizes = [x.numel() for x in xs]
+def scatter(core: Core, out: torch.Tensor, xs: Tensors, root: int) -> None:
+    with _checking(core, "scatter"):
+        whole = _joined(_per_rank(xs, [out], "scatter", core)) if core.rank == root else None
+    part, sizes = out.reshape(-1), None if whole is None else _sizes(xs)
     name = str(out.dtype)  # which the ranks that pass None would otherwise take from the root
-    (size,) = rc.scatter(sizes, root, comm=comm, name=name)
-    with _checking(comm, "scatter"):
-        _check_arriving([(root, size)], [out])
-    is_direct = out.is_contiguous()  # `whole` is a copy, so the two cannot overlap
-    part = out.view(-1) if is_direct else out.new_empty(out.numel())
-    rc.scatter(whole, root, sizes=sizes, out=part, comm=comm, name=name)
-    if not is_direct:
-        _split_into([out], part)
+    (size,) = core.call(functions.SCATTER, sizes, None, name, root=root)
+    if size != part.numel():
+        message = f"rank {root} sends {size} elements where {part.numel()} are expected"
+        raise core.refuse(rc.MismatchError(message, [root]), "scatter")
+    core.call(functions.SCATTER, whole, part, name, root=root, sizes=sizes)
+    _copy_unless_viewed([out], [part])
 
 
-def _per_rank(xs: Tensors, others: Tensors, collective: str, comm: rc.Ring) -> Tensors:
+def _sizes(xs: Tensors) -> list[int]:
+    return [x.numel() for x in xs]
+
+
+def _joined(xs: Tensors) -> torch.Tensor:
+    return torch.cat([x.reshape(-1) for x in xs])
+
+
+def _row_sizes(x: torch.Tensor, rows: list[int], core: Core) -> list[int]:
+    """In elements, because the input's rows need not be as long as the output's."""
+    given, width = read_sizes(rows, core.size) if rows else None, x.shape[1:].numel()
+    return [count * width for count in lengths_of(len(x), 0, given, core.size, "give split sizes")]
+
+
+def _per_rank(xs: Tensors, others: Tensors, collective: str, core: Core) -> Tensors:
     """`xs`, if it has a tensor for each rank, and the dtype of `others`."""
-    if len(xs) != rc.size(comm):
-        raise ValueError(f"{collective} needs one tensor for each of {rc.size(comm)} ranks")
+    if len(xs) != core.size:
+        raise ValueError(f"{collective} needs one tensor for each of {core.size} ranks")
     if len({x.dtype for x in xs + others}) > 1:
         raise TypeError(f"{collective} needs tensors of one dtype")
     return xs
-
-
-def _agreed_sizes(outs: Tensors, xs: Tensors, comm: rc.Ring) -> list[int]:
-    """Those of `xs`. A rank that expects others reports it in place of its next call."""
-    sizes = [x.numel() for x in xs]
-    arriving = rc.all_to_all(np.array(sizes), comm=comm)
-    with _checking(comm, "all_to_all"):
-        _check_arriving(enumerate(arriving), _per_rank(outs, xs, "all_to_all", comm))
-    return sizes
-
-
-def _check_arriving(sizes: Iterable[tuple[int, int]], outs: Tensors) -> None:
-    for (rank, size), out in zip(sizes, outs):
-        if size != out.numel():
-            message = f"rank {rank} sends {size} elements where {out.numel()} are expected"
-            raise rc.MismatchError(message, [rank])
-
-
-def _share_storage(one: torch.Tensor, other: torch.Tensor) -> bool:
-    first, second = sorted((x.untyped_storage() for x in (one, other)), key=lambda s: s.data_ptr())
-    return bool(second.data_ptr() < first.data_ptr() + first.nbytes())
-
-
-def _split_rows(x: torch.Tensor, rows: list[int], comm: rc.Ring) -> Tensors:
-    ranks = rc.size(comm)
-    if not rows and len(x) % ranks:
-        raise ValueError(f"{len(x)} rows do not divide among {ranks} ranks")
-    return list(x.split(rows or [len(x) // ranks] * ranks))
-
-
-def _check_root(root: int, collective: str, comm: rc.Ring) -> None:
-    with _checking(comm, collective):
-        if not 0 <= root < rc.size(comm):
-            raise ValueError(f"root {root} is not one of the {rc.size(comm)} ranks")
 
 
 def _check_alike(xs: Tensors) -> None:
@@ -259,27 +250,19 @@ def _check_alike(xs: Tensors) -> None:
         raise ValueError("the list needs one tensor, or several of one shape and dtype")
 
 
-def _check_list(parts: Tensors, own: torch.Tensor, comm: rc.Ring) -> None:
-    if len(parts) != rc.size(comm):
-        raise ValueError(f"the list has {len(parts)} tensors for {rc.size(comm)} ranks")
+def _check_list(parts: Tensors, own: torch.Tensor, core: Core) -> None:
+    if len(parts) != core.size:
+        raise ValueError(f"the list has {len(parts)} tensors for {core.size} ranks")
     if any(part.dtype != own.dtype for part in parts):
         raise TypeError(f"the list's tensors must all be {own.dtype}")
-    if (size := parts[rc.rank(comm)].numel()) != own.numel():
+    if (size := parts[core.rank].numel()) != own.numel():
         raise ValueError(f"this rank's tensor has {own.numel()} elements, but {size} in the list")
 
 
-def _stacked(whole: torch.Tensor, part: torch.Tensor, comm: rc.Ring) -> torch.Tensor:
-    if whole.numel() != rc.size(comm) * part.numel():
-        raise ValueError(
-            f"shape {list(whole.shape)} is not {rc.size(comm)} times {list(part.shape)}"
-        )
-    return whole.reshape(rc.size(comm), *part.shape)
-
-
-def _apart_from(whole: torch.Tensor, part: torch.Tensor) -> torch.Tensor:
-    """torch lets a rank's part lie inside the whole, and FSDP does that. ringcoll does not."""
-    inside = 0 <= part.data_ptr() - whole.data_ptr() < whole.numel() * whole.element_size()
-    return part.clone() if inside else part
+def _stacked(whole: torch.Tensor, part: torch.Tensor, core: Core) -> torch.Tensor:
+    if whole.numel() != core.size * part.numel():
+        raise ValueError(f"shape {list(whole.shape)} is not {core.size} times {list(part.shape)}")
+    return whole.reshape(core.size, *part.shape)
 
 
 def _copy_unless_viewed(outs: Tensors, results: Tensors) -> None:
@@ -289,5 +272,5 @@ def _copy_unless_viewed(outs: Tensors, results: Tensors) -> None:
 
 
 def _split_into(outs: Tensors, whole: torch.Tensor) -> None:
-    for out, part in zip(outs, whole.view(-1).split([out.numel() for out in outs])):
+    for out, part in zip(outs, whole.view(-1).split(_sizes(outs))):
         write(out, part.view(out.shape))

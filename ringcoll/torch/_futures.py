@@ -15,8 +15,8 @@ from typing import Any, NoReturn
 import torch
 
 import ringcoll as rc
-from ringcoll._errors import summarize
-from ringcoll.torch._tracing import uncompiled
+from ringcoll._front import summarize
+from ringcoll._torch_private import fail_on_wait, uncompiled
 
 
 class _Running(threading.local):
@@ -113,7 +113,7 @@ class QueuedFuture(torch.futures.Future):
             return task()
         except BaseException as error:
             self.error, failure = error, _Failure(error)
-            self._set_unwrap_func(failure.throw)
+            fail_on_wait(self, failure.throw)
             return failure
 
     def _check_for_deadlock(self, ring: rc.Ring) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,18 +10,23 @@ import torch.distributed as dist
 from torch.autograd.graph import increment_version
 
 import ringcoll as rc
-from ringcoll._arrays.elements import Array
-from ringcoll._arrays.operands import read_input
-from ringcoll._arrays.staging import on_these_streams, write
-from ringcoll._calls.functions import GROUPED_ALLREDUCE
-from ringcoll._ring import ring_of_members
+from ringcoll._front import (
+    Array,
+    core_of,
+    messages_of,
+    on_these_streams,
+    ring_of_members,
+    to_host,
+    view,
+    write,
+)
+from ringcoll._torch_private import begin_event, groups, is_profiling, uncompiled
 from ringcoll.torch import _collectives as collectives
 from ringcoll.torch import _overloads as short
-from ringcoll.torch._collectives import UNSCALED_OPS, Reduction, Tensors
+from ringcoll.torch._collectives import Reduction, Tensors
 from ringcoll.torch._futures import QueuedFuture, running
 from ringcoll.torch._overloads import overload
-from ringcoll.torch._tracing import begin_event, is_profiling, uncompiled
-from ringcoll.torch._work import MessageWork, QueuedWork, Work
+from ringcoll.torch._work import FinishedWork, MessageWork, QueuedWork
 
 NAME = "ringcoll"
 _UNSET = timedelta(0)  # torch's options hold a negative timeout until one is given
@@ -33,15 +39,30 @@ def seconds(timeout: timedelta | None) -> float | None:
     return timeout.total_seconds()
 
 
-def _plain(value: Any) -> Any:
+def _plain(values: Any) -> list[Any]:
     """torch's collectives ignore autograd. `.data` also leaves the version counter alone."""
-    if type(value) in (list, tuple):
-        return [_plain(each) for each in value]
-    if not isinstance(value, torch.Tensor) or value.is_sparse:  # whose `.data` is no alias
-        return value
-    if type(value) is not torch.Tensor and hasattr(value, "trigger_wait"):
-        value = value.trigger_wait()  # the result of a functional collective
-    return value.data
+    plain = []
+    for value in values:
+        if type(value) in (list, tuple):
+            value = _plain(value)
+        elif isinstance(value, torch.Tensor) and not value.is_sparse:  # whose `.data` is no alias
+            # The result of a functional collective has yet to be waited for.
+            waits = type(value) is not torch.Tensor and hasattr(value, "trigger_wait")
+            value = (value.trigger_wait() if waits else value).data
+        plain.append(value)
+    return plain
+
+
+def _then(task: Callable[[], None], end: Callable[[], None]) -> None:
+    try:
+        task()
+    finally:
+        end()
+
+
+def _giving(outputs: list[Any], task: Callable[[], None]) -> list[Any]:
+    task()
+    return outputs
 
 
 def _root(opts: Any) -> int:
@@ -67,9 +88,9 @@ class Group(dist.ProcessGroup):
 
     def __init__(self, ring: rc.Ring, store: Any) -> None:
         super().__init__(rc.rank(ring), rc.size(ring))
-        self.ring = ring
-        self._store = store
-        self._timeout = ring._communicator.settings.timeout
+        self.ring, self._store = ring, store
+        self._core, self._messages = core_of(ring), messages_of(ring)
+        self._timeout = self._core.settings.timeout
         self._name = self._description = ""
 
     def _run(
@@ -80,71 +101,56 @@ class Group(dist.ProcessGroup):
         opts: Any,
         collective: Callable[..., None],
         *args: Any,
-    ) -> Work:
-        ring, plain, outputs = self.ring, _plain(args), list(outputs)
+    ) -> FinishedWork:
         timeout = getattr(opts, "timeout", _UNSET)
         timed, background = timeout > _UNSET, getattr(opts, "asyncOp", True)
-        end_event = begin_event(event, inputs) if is_profiling() else None
-
-        def task() -> list[Any]:
-            try:
-                if timed:
-                    ring._communicator.set_timeout(timeout.total_seconds())
-                collective(*plain, comm=ring)
-            finally:
-                if timed:
-                    ring._communicator.set_timeout(self._timeout)
-                if end_event:
-                    end_event()
-            return outputs
-
+        task = partial(collective, self._core, *_plain(args))
+        if timed:
+            task = partial(self._within, timeout, task)
+        if is_profiling():
+            task = partial(_then, task, begin_event(event, inputs))
         # A call's own timeout must not reach those queued before it.
         if not (background or timed or running.ring):
-            return Work(task())
-        work = QueuedWork(outputs, QueuedFuture(ring, task))
+            task()
+            return FinishedWork(outputs)
+        future = QueuedFuture(self.ring, partial(_giving, list(outputs), task))
+        work = QueuedWork(outputs, future)
         if not background:
             work.wait()
         return work
 
-    def allreduce(self, *args: Any, **kwargs: Any) -> Any:
-        """A blocking call on one plain tensor needs none of `_allreduce` but the core's call."""
-        match args:
-            case [[x], opts] if (
-                not getattr(opts, "asyncOp", True)
-                and type(x) is torch.Tensor
-                and (op := UNSCALED_OPS.get(hash(opts.reduceOp)))
-                and not (kwargs or x.is_sparse or opts.timeout > _UNSET)
-                and not (running.ring or is_profiling())
-            ):
-                xs = [x.data]
-                self.ring._communicator.call(GROUPED_ALLREDUCE, xs, xs, None, op=op, wide=True)
-                return Work([x])
-        return self._allreduce(*args, **kwargs)
+    def _within(self, timeout: timedelta, task: Callable[[], None]) -> None:
+        try:
+            self._core.set_timeout(timeout.total_seconds())
+            task()
+        finally:
+            self._core.set_timeout(self._timeout)
 
     @overload(short.allreduce)
-    def _allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        call = collectives.allreduce, tensors, Reduction.of(opts)
-        return self._run("all_reduce", tensors, tensors, opts, *call)
+    def allreduce(self, tensors: Tensors, opts: Any = None) -> FinishedWork:
+        return self._run(
+            "all_reduce", tensors, tensors, opts, collectives.allreduce, tensors, Reduction.of(opts)
+        )
 
-    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> FinishedWork:
         increment_version(tensors)
         call = collectives.allreduce_coalesced, tensors, Reduction.of(opts)
         return self._run("all_reduce", tensors, tensors, opts, *call)
 
     @overload(short.reduce)
-    def reduce(self, tensors: Tensors, opts: Any = None) -> Work:
+    def reduce(self, tensors: Tensors, opts: Any = None) -> FinishedWork:
         call = collectives.reduce, tensors, Reduction.of(opts), _root(opts)
         return self._run("reduce", tensors, tensors, opts, *call)
 
     @overload(short.broadcast)
-    def broadcast(self, tensors: Tensors, opts: Any = None) -> Work:
+    def broadcast(self, tensors: Tensors, opts: Any = None) -> FinishedWork:
         call = collectives.broadcast, tensors, _root(opts), opts.rootTensor if opts else 0
         return self._run("broadcast", tensors, tensors, opts, *call)
 
     @overload(short.allgather)
     def allgather(
         self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = None
-    ) -> Work:
+    ) -> FinishedWork:
         """Each list gets all of rank 0's tensors, then all of rank 1's, and so on."""
         count, outputs = len(input_tensors), _flat(output_tensors)
         lists = [outs[index::count] for outs in output_tensors for index in range(count)]
@@ -154,19 +160,19 @@ class Group(dist.ProcessGroup):
 
     def allgather_coalesced(
         self, output_lists: list[Tensors], input_list: Tensors, opts: Any = None
-    ) -> Work:
+    ) -> FinishedWork:
         increment_version(_flat(output_lists))
         call = collectives.all_gather, list(zip(*output_lists)), input_list
         return self._run("all_gather", input_list, output_lists, opts, *call)
 
     def all_gather_single(
         self, output: torch.Tensor, input: torch.Tensor, opts: Any = None
-    ) -> Work:
+    ) -> FinishedWork:
         return self.all_gather_single_coalesced([output], [input], opts)
 
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> Work:
+    ) -> FinishedWork:
         increment_version(outputs)
         call = collectives.all_gather_single, outputs, inputs
         return self._run("all_gather", inputs, outputs, opts, *call)
@@ -174,24 +180,26 @@ class Group(dist.ProcessGroup):
     @overload(short.reduce_scatter)
     def reduce_scatter(
         self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = None
-    ) -> Work:
+    ) -> FinishedWork:
         increment_version(output_tensors)
         call = collectives.reduce_scatter, output_tensors, input_tensors, Reduction.of(opts)
         return self._run("reduce_scatter", _flat(input_tensors), output_tensors, opts, *call)
 
     def reduce_scatter_single(
         self, outputTensor: torch.Tensor, inputTensor: torch.Tensor, opts: Any = None
-    ) -> Work:
+    ) -> FinishedWork:
         return self.reduce_scatter_single_coalesced([outputTensor], [inputTensor], opts)
 
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> Work:
+    ) -> FinishedWork:
         increment_version(outputs)
         call = collectives.reduce_scatter_single, outputs, inputs, Reduction.of(opts)
         return self._run("reduce_scatter", inputs, outputs, opts, *call)
 
-    def alltoall(self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None) -> Work:
+    def alltoall(
+        self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None
+    ) -> FinishedWork:
         call = collectives.all_to_all, output_tensors, input_tensors
         return self._run("all_to_all", input_tensors, output_tensors, opts, *call)
 
@@ -203,7 +211,7 @@ class Group(dist.ProcessGroup):
         output_split_sizes: list[int],
         input_split_sizes: list[int],
         opts: Any = None,
-    ) -> Work:
+    ) -> FinishedWork:
         rows = list(output_split_sizes or ()), list(input_split_sizes or ())
         call = collectives.all_to_all_single, output, input, *rows
         return self._run("all_to_all", [input], [output], opts, *call)
@@ -211,13 +219,15 @@ class Group(dist.ProcessGroup):
     @overload(short.gather)
     def gather(
         self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = None
-    ) -> Work:
+    ) -> FinishedWork:
         outputs = _flat(output_tensors)
         increment_version(outputs)
         call = collectives.gather, outputs, input_tensors[0], _root(opts)
         return self._run("gather", input_tensors, outputs, opts, *call)
 
-    def gather_single(self, output: torch.Tensor, input: torch.Tensor, opts: Any = None) -> Work:
+    def gather_single(
+        self, output: torch.Tensor, input: torch.Tensor, opts: Any = None
+    ) -> FinishedWork:
         increment_version(output)
         call = collectives.gather_single, output, input, _root(opts)
         return self._run("gather", [input], [output], opts, *call)
@@ -225,14 +235,14 @@ class Group(dist.ProcessGroup):
     @overload(short.scatter)
     def scatter(
         self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = None
-    ) -> Work:
+    ) -> FinishedWork:
         inputs = _flat(input_tensors)
         call = collectives.scatter, output_tensors[0], inputs, _root(opts)
         return self._run("scatter", inputs, output_tensors, opts, *call)
 
     @overload(short.barrier)
-    def barrier(self, opts: Any = None) -> Work:
-        return self._run("barrier", [], [], opts, rc.barrier)
+    def barrier(self, opts: Any = None) -> FinishedWork:
+        return self._run("barrier", [], [], opts, collectives.barrier)
 
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
@@ -240,17 +250,18 @@ class Group(dist.ProcessGroup):
         """As on Gloo, the timeout is rank 0's. Every late rank is named in any case."""
         self.barrier(timeout if self.rank() == 0 and seconds(timeout) else None).wait()
 
-    def send(self, tensors: Tensors, dstRank: int, tag: int = 0) -> Work:
+    def send(self, tensors: Tensors, dstRank: int, tag: int = 0) -> FinishedWork:
         (x,) = _plain(tensors)
         # `flatten` would leave a single element its stride, which `view` refuses.
         flat = x.resolve_conj().resolve_neg().contiguous().as_strided([x.numel()], [1])
         data = flat.view(torch.uint8)
         end_event = begin_event("send", tensors) if is_profiling() else None
-        messages = self.ring._communicator.messages
-        delivery = messages.send(read_input(data).array, _contents(x), dstRank, tag, end_event)
-        return MessageWork(list(tensors), delivery, self._timeout)
+        delivery = self._messages.send(
+            view(to_host(data) if data.is_cuda else data)[0], _contents(x), dstRank, tag, end_event
+        )
+        return MessageWork(tensors, delivery, self._timeout)
 
-    def recv(self, tensors: Tensors, srcRank: int | None, tag: int = 0) -> Work:
+    def recv(self, tensors: Tensors, srcRank: int | None, tag: int = 0) -> FinishedWork:
         (x,) = _plain(tensors)
 
         def store(data: Array) -> None:
@@ -258,20 +269,19 @@ class Group(dist.ProcessGroup):
                 write(x, torch.from_numpy(data).view(x.dtype).view(x.shape))
 
         end_event = begin_event("recv", tensors) if is_profiling() else None
-        delivery = self.ring._communicator.messages.receive(
+        delivery = self._messages.receive(
             _contents(x), srcRank, tag, on_these_streams(store), end_event
         )
-        return MessageWork(list(tensors), delivery, self._timeout)
+        return MessageWork(tensors, delivery, self._timeout)
 
-    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
+    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> FinishedWork:
         return self.recv(tensors, None, tag)
 
     def subgroup(self, members: list[int], timeout: float | None, store: Any) -> "Group":
         """Only the members call this."""
-        communicator = self.ring._communicator
         # MPI's own call would wait without a word.
-        communicator.messages.greet(members, "new_group", timeout)
-        return Group(ring_of_members(communicator.mpi_comm(), members, timeout=timeout), store)
+        self._messages.greet(members, "new_group", timeout)
+        return Group(ring_of_members(self.ring, members, timeout=timeout), store)
 
     def split_group(
         self,
@@ -293,7 +303,7 @@ class Group(dist.ProcessGroup):
         return group
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self.ring._communicator.set_timeout(timeout.total_seconds())
+        self._core.set_timeout(timeout.total_seconds())
         self._timeout = timeout.total_seconds()
 
     def shutdown(self) -> None:
@@ -306,7 +316,7 @@ class Group(dist.ProcessGroup):
     @property
     def _device_types(self) -> list[torch.device]:
         """No device while torch is making the group, or it would look for a C++ backend."""
-        return [torch.device("cpu")] if self in dist.distributed_c10d._world.pg_map else []
+        return [torch.device("cpu")] if self in groups().pg_map else []
 
     def _get_backend(self, device: torch.device) -> Any:
         """torch asks what the backend supports. This group is its own backend."""

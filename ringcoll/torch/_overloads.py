@@ -10,19 +10,20 @@ from functools import wraps
 from typing import Any
 
 import torch
-from torch._C import _distributed_c10d as c10d
 
+from ringcoll import _torch_private
 from ringcoll.torch._collectives import Tensors
 
-Arguments = tuple[Any, ...]
+FullForm = tuple[Any, ...]
 Method = Callable[..., Any]
 Timeout = timedelta | None
 
+c10d = _torch_private.c10d()
 _SUM = c10d.ReduceOp.SUM
 _OPTIONS = {kind for name, kind in vars(c10d).items() if name.endswith("Options")}
 
 
-def overload(short: Callable[..., Arguments]) -> Callable[[Method], Method]:
+def overload(short: Callable[..., FullForm]) -> Callable[[Method], Method]:
     """A call has the full form if it passes options, or nothing but lists."""
 
     def decorate(full: Method) -> Method:
@@ -43,29 +44,29 @@ def overload(short: Callable[..., Arguments]) -> Callable[[Method], Method]:
 
 def allreduce(
     tensors: Any = None, op: Any = _SUM, timeout: Timeout = None, *, tensor: Any = None
-) -> Arguments:
+) -> FullForm:
     given = tensor if tensors is None else tensors
     xs = given if isinstance(given, list | tuple) else [given]
     return xs, _options(c10d.AllreduceOptions, timeout, reduceOp=op)
 
 
-def reduce(tensor: torch.Tensor, root: int, op: Any = _SUM, timeout: Timeout = None) -> Arguments:
+def reduce(tensor: torch.Tensor, root: int, op: Any = _SUM, timeout: Timeout = None) -> FullForm:
     return [tensor], _options(c10d.ReduceOptions, timeout, rootRank=root, reduceOp=op)
 
 
-def broadcast(tensor: torch.Tensor, root: int, timeout: Timeout = None) -> Arguments:
+def broadcast(tensor: torch.Tensor, root: int, timeout: Timeout = None) -> FullForm:
     return [tensor], _options(c10d.BroadcastOptions, timeout, rootRank=root)
 
 
 def allgather(
     output_tensors: Tensors, input_tensor: torch.Tensor, timeout: Timeout = None
-) -> Arguments:
+) -> FullForm:
     return [output_tensors], [input_tensor], _options(c10d.AllgatherOptions, timeout)
 
 
 def reduce_scatter(
     output: torch.Tensor, input: Tensors, op: Any = _SUM, timeout: Timeout = None
-) -> Arguments:
+) -> FullForm:
     return [output], [input], _options(c10d.ReduceScatterOptions, timeout, reduceOp=op)
 
 
@@ -75,24 +76,24 @@ def all_to_all_single(
     output_split_sizes: list[int],
     input_split_sizes: list[int],
     timeout: Timeout = None,
-) -> Arguments:
+) -> FullForm:
     options = _options(c10d.AllToAllOptions, timeout)
     return output, input, output_split_sizes, input_split_sizes, options
 
 
 def gather(
     output_tensors: Tensors, input_tensor: torch.Tensor, root: int, timeout: Timeout = None
-) -> Arguments:
+) -> FullForm:
     return [output_tensors], [input_tensor], _options(c10d.GatherOptions, timeout, rootRank=root)
 
 
 def scatter(
     output_tensor: torch.Tensor, input_tensors: Tensors, root: int, timeout: Timeout = None
-) -> Arguments:
+) -> FullForm:
     return [output_tensor], [input_tensors], _options(c10d.ScatterOptions, timeout, rootRank=root)
 
 
-def barrier(timeout: Timeout = None) -> Arguments:
+def barrier(timeout: Timeout = None) -> FullForm:
     return (_options(c10d.BarrierOptions, timeout),)
 
 

@@ -6,21 +6,21 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ringcoll._errors import RingError, RingTimeoutError
-from ringcoll._transport.messages import Delivery
+from ringcoll import RingError, RingTimeoutError
+from ringcoll._front import Delivery
+from ringcoll._torch_private import uncompiled
 from ringcoll.torch._futures import QueuedFuture
-from ringcoll.torch._tracing import uncompiled
 
 _init_work = dist.Work.__init__  # quicker than through `super`, and every call makes a Work
 
 
 @uncompiled
-class Work(dist.Work):
+class FinishedWork(dist.Work):
     """A call that has already ended well."""
 
     def __init__(self, outputs: list[Any]) -> None:
         _init_work(self)
-        self._outputs = outputs
+        self._outputs = list(outputs)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         return True
@@ -45,7 +45,7 @@ class Work(dist.Work):
 
 
 @uncompiled
-class QueuedWork(Work):
+class QueuedWork(FinishedWork):
     def __init__(self, outputs: list[Any], future: QueuedFuture) -> None:
         super().__init__(outputs)
         self._future = future
@@ -68,7 +68,7 @@ class QueuedWork(Work):
 
 
 @uncompiled
-class MessageWork(Work):
+class MessageWork(FinishedWork):
     def __init__(self, outputs: list[Any], delivery: Delivery, timeout: float) -> None:
         super().__init__(outputs)
         self._delivery = delivery

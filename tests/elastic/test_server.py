@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from ringcoll.horovod._elastic.channel import LAUNCHER, RANK, Channel
+from ringcoll.horovod._elastic.channel import LAUNCHER, RANK, SecureSocket
 from ringcoll.horovod._elastic.commits import Commits, cut
 from ringcoll.horovod._elastic.server import Server
 
@@ -43,11 +43,11 @@ def test_only_the_jobs_key_opens_a_connection():
     with closing(Server(Commits(), {"localhost": 2})) as server:
         key, port, address = server.invitation.split(",")
         assert server._listener.getsockname()[0] == address == "127.0.0.1"
-        with closing(Channel(socket.create_connection((address, int(port))))) as channel:
+        with closing(SecureSocket(socket.create_connection((address, int(port))))) as channel:
             with pytest.raises(PermissionError):
                 channel.greet(b"another job's key", RANK, LAUNCHER)
             with pytest.raises(ConnectionError):
                 channel.receive()
-        with closing(Channel(socket.create_connection((address, int(port))))) as channel:
+        with closing(SecureSocket(socket.create_connection((address, int(port))))) as channel:
             channel.greet(bytes.fromhex(key), RANK, LAUNCHER)
             assert channel.receive() == 2

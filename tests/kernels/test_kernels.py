@@ -9,11 +9,11 @@ from ringcoll._algorithms.choose import Chooser, Collective, Limits
 from ringcoll._algorithms.layout import flattened
 from ringcoll._algorithms.steps import Position
 from ringcoll._arrays.elements import element_of
+from ringcoll._calls.op_names import resolve_op
 from ringcoll._calls.plan import Planner
 from ringcoll._kernels.adasum import Tree
 from ringcoll._kernels.kernel import kernel_for
 from ringcoll._kernels.work import TensorCuts
-from ringcoll._ops import resolve_op
 
 _native = pytest.importorskip("ringcoll._native")
 

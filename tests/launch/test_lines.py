@@ -1,6 +1,6 @@
 import pytest
 
-from ringcoll._launch.lines import Lines, Source
+from ringcoll._launch.lines import Lines, Stream
 
 
 # A step is a rank's digit and what it writes, or the seconds that pass.
@@ -22,7 +22,7 @@ def test_how_lines_are_merged(steps, shown, in_the_end):
     lines = Lines(file.extend)
     for step in steps:
         if isinstance(step, str):
-            lines.add(Source(int(step[0]), "stdout", f"{step[0]}:".encode()), step[1:].encode())
+            lines.add(Stream(int(step[0]), "stdout", f"{step[0]}:".encode()), step[1:].encode())
         lines.advance(0 if isinstance(step, str) else step)
     assert file.decode() == shown
     lines.finish()

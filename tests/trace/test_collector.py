@@ -4,11 +4,11 @@ import tracemalloc
 import pytest
 
 from ringcoll._trace.collector import Collector
-from ringcoll._trace.records import DONE, Batch, Call
+from ringcoll._trace.records import DONE, Batch, CallRecord
 
 
 def batch(rank, numbers, wait=0.0):
-    calls = [Call("r", n, f"step {n}", n, n + 0.5, wait, DONE) for n in numbers]
+    calls = [CallRecord("r", n, f"step {n}", n, n + 0.5, wait, DONE) for n in numbers]
     return Batch(rank, {"r": [0, 1]}, calls, []).encode()
 
 

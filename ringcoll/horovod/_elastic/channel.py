@@ -12,7 +12,7 @@ GREETING_SECONDS = 30.0
 _GREETING_BYTES = 32
 
 
-class Channel:
+class SecureSocket:
     """Every failure is an OSError. Nothing is unpickled before both ends have shown the key."""
 
     def __init__(self, connection: socket.socket) -> None:

@@ -9,14 +9,14 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from ringcoll._errors import RingError
+from ringcoll import RingError
 from ringcoll._launch import INVITATION_VARIABLE
-from ringcoll.horovod._elastic.channel import GREETING_SECONDS, LAUNCHER, RANK, Channel
+from ringcoll.horovod._elastic.channel import GREETING_SECONDS, LAUNCHER, RANK, SecureSocket
 from ringcoll.horovod._elastic.commits import cut
 
 
 class Client:
-    def __init__(self, channel: Channel, rank: int, ranks: int) -> None:
+    def __init__(self, channel: SecureSocket, rank: int, ranks: int) -> None:
         self._channel, self._in_request = channel, False
         if (started := channel.receive()) != ranks:
             raise ValueError(
@@ -61,7 +61,7 @@ class Client:
             return channel.receive()
 
     @contextmanager
-    def _request(self) -> Iterator[Channel]:
+    def _request(self) -> Iterator[SecureSocket]:
         if self._in_request:
             raise RingError("an earlier commit was interrupted, as by a signal handler")
         self._in_request = True
@@ -81,7 +81,7 @@ def connect(rank: int, ranks: int) -> Client | None:
     failures = []
     for address in addresses:
         try:
-            channel = Channel(socket.create_connection((address, int(port)), GREETING_SECONDS))
+            channel = SecureSocket(socket.create_connection((address, int(port)), GREETING_SECONDS))
             channel.greet(bytes.fromhex(key), RANK, LAUNCHER)
             return Client(channel, rank, ranks)
         except OSError as error:

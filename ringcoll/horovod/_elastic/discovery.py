@@ -5,8 +5,8 @@ import os
 import shlex
 from collections.abc import Callable
 
+from ringcoll._front import awake_seconds
 from ringcoll._launch.hosts import parse_lines
-from ringcoll._runtime.clock import awake_seconds
 from ringcoll.horovod._elastic.errand import Errand
 
 _PAUSE_SECONDS, _LIMIT_SECONDS = 1.0, 60.0

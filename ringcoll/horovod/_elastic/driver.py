@@ -7,14 +7,14 @@ import time
 from contextlib import closing, suppress
 from dataclasses import replace
 
+from ringcoll._front import awake_seconds
 from ringcoll._launch import Launch, launch_once
 from ringcoll._launch.hosts import Host, place
 from ringcoll._launch.supervisor import Ending
-from ringcoll._runtime.clock import awake_seconds
 from ringcoll.horovod._elastic.commits import Commits
 from ringcoll.horovod._elastic.discovery import Discovery
 from ringcoll.horovod._elastic.pool import Pool
-from ringcoll.horovod._elastic.rules import Elastic, Rules, checked
+from ringcoll.horovod._elastic.rules import Elastic, JobRules, checked
 from ringcoll.horovod._elastic.server import Server
 
 # A script that always runs out of memory, or crashes, looks just like one that loses a rank.
@@ -36,7 +36,7 @@ def launch_elastic(job: Launch, options: Elastic, verbose: bool = False) -> int:
 
 
 class _Driver:
-    def __init__(self, job: Launch, rules: Rules, pool: Pool, verbose: bool) -> None:
+    def __init__(self, job: Launch, rules: JobRules, pool: Pool, verbose: bool) -> None:
         self._job, self._rules, self._pool, self._verbose = job, rules, pool, verbose
         self._commits = Commits()
         self._hosts: dict[str, int] = {}  # and the ranks on each

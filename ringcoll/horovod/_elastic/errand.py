@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from ringcoll._front import awake_seconds
 from ringcoll._launch.processes import dying_with_parent
-from ringcoll._runtime.clock import awake_seconds
 
 
 class Result(NamedTuple):

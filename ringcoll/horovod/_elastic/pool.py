@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from ringcoll._front import awake_seconds
 from ringcoll._launch import Launch, starter_for
 from ringcoll._launch.hosts import Host
-from ringcoll._runtime.clock import awake_seconds
 from ringcoll.horovod._elastic.discovery import Discovery
 from ringcoll.horovod._elastic.errand import Errand
 

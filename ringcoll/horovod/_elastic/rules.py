@@ -23,7 +23,7 @@ class Elastic(NamedTuple):
         return any(option is not None for option in self)
 
 
-class Rules(NamedTuple):
+class JobRules(NamedTuple):
     first_ranks: int  # the slots that the first start waits for
     min_ranks: int
     max_ranks: float
@@ -33,7 +33,7 @@ class Rules(NamedTuple):
     start_timeout: float  # for a host to start a process
 
 
-def checked(job: Launch, options: Elastic) -> Rules:
+def checked(job: Launch, options: Elastic) -> JobRules:
     for flag, value, least in (
         ("-np", job.ranks, 1),
         ("--min-np", options.min_np, 1),
@@ -53,7 +53,7 @@ def checked(job: Launch, options: Elastic) -> Rules:
         raise ValueError(f"--max-np {most} is less than the {first} ranks to start with")
     if options.host_discovery_script is not None and job.hosts:
         raise ValueError("give hosts or a host discovery script, not both")
-    return Rules(
+    return JobRules(
         first,
         least,
         most,

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Iterable
 from contextlib import closing, suppress
 
-from ringcoll._runtime.clock import awake_seconds
-from ringcoll.horovod._elastic.channel import LAUNCHER, RANK, Channel
+from ringcoll._front import awake_seconds
+from ringcoll.horovod._elastic.channel import LAUNCHER, RANK, SecureSocket
 from ringcoll.horovod._elastic.commits import Commits
 
 # A host is lost after 30 s of silence. Its kernel answers these probes, however busy the rank is.
@@ -30,7 +30,7 @@ class Server:
         self._commits, self._ranks = commits, sum(hosts.values())
         self._connected: set[int] = set()
         self._key = os.urandom(32)
-        self._served: list[tuple[Channel, threading.Thread]] = []
+        self._served: list[tuple[SecureSocket, threading.Thread]] = []
         addresses = _own_addresses(hosts)
         interface = addresses[0] if len(addresses) == 1 and _is_loopback(addresses[0]) else ""
         self._listener = socket.create_server((interface, 0), backlog=socket.SOMAXCONN)
@@ -73,13 +73,13 @@ class Server:
                 for name, value in _KEEPALIVE.items():
                     if hasattr(socket, name):
                         connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-                channel = Channel(connection)
+                channel = SecureSocket(connection)
                 thread = threading.Thread(target=self._serve, args=(channel,), daemon=True)
                 self._served = [each for each in self._served if each[1].is_alive()]
                 self._served.append((channel, thread))
                 thread.start()
 
-    def _serve(self, channel: Channel) -> None:
+    def _serve(self, channel: SecureSocket) -> None:
         with closing(channel), suppress(OSError):
             channel.greet(self._key, LAUNCHER, RANK)
             channel.send(self._ranks)
@@ -92,7 +92,7 @@ class Server:
                     self.silent.add(rank)
                 self._endings.setdefault(rank, None)
 
-    def _answer(self, channel: Channel, rank: int) -> object:
+    def _answer(self, channel: SecureSocket, rank: int) -> object:
         match channel.receive():
             case "read", call:
                 return self._commits.read(call, rank)

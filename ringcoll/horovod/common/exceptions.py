@@ -1,4 +1,4 @@
-from ringcoll._errors import RingError
+from ringcoll import RingError
 
 
 class HorovodInternalError(RingError):

@@ -25,7 +25,7 @@ from ringcoll.horovod.torch._session import coordinator_of
 
 
 @dataclass(eq=False)
-class Settings:
+class OptimizerSettings:
     """DistributedOptimizer's arguments."""
 
     names: Names
@@ -68,7 +68,7 @@ class _Report(NamedTuple):
 
 @dataclass(eq=False)
 class Agreement:
-    settings: Settings
+    settings: OptimizerSettings
     tag: Tag = _NO_TAG
     _sampled: set[torch.Tensor] = field(default_factory=set)
 

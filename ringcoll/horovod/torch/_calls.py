@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ringcoll._arrays.torch_tensors import wants_grad
-from ringcoll._autograd import Step, differentiable, on_present
-from ringcoll._errors import summarize
+from ringcoll._autograd import Pass, differentiable, on_present
+from ringcoll._front import summarize, wants_grad
 from ringcoll.horovod.common.process_sets import ProcessSet
 from ringcoll.horovod.torch import _requests as requests
 from ringcoll.horovod.torch._coordinator import Coordinator
@@ -24,7 +23,7 @@ _handle_numbers = itertools.count(1)
 only = itemgetter(0)
 
 
-class Call(NamedTuple):
+class Operation(NamedTuple):
     kind: str
     name: str | None
     process_set: ProcessSet
@@ -45,7 +44,7 @@ class Call(NamedTuple):
         return handle
 
     def track(
-        self, tensors: Sequence[torch.Tensor], backward: Step, compression: Any = NoneCompressor
+        self, tensors: Sequence[torch.Tensor], backward: Pass, compression: Any = NoneCompressor
     ) -> Tensors:
         """`run`, as a part of the autograd graph."""
         if compression is not NoneCompressor and tensors:
@@ -73,23 +72,23 @@ def reducing(
     postscale: float,
     process_set: ProcessSet,
     in_place: bool = False,
-) -> Call:
+) -> Operation:
     def build(tensors: Tensors, ranks: int) -> Request:
         return requests.reduction(kind, tensors, in_place, op, prescale, postscale, ranks)
 
-    return Call(kind, name, process_set, build)
+    return Operation(kind, name, process_set, build)
 
 
-def gathering(name: str | None, process_set: ProcessSet, is_pickle: bool = False) -> Call:
+def gathering(name: str | None, process_set: ProcessSet, is_pickle: bool = False) -> Operation:
     def build(tensors: Tensors, ranks: int) -> Request:
         return requests.moving("allgather", tensors, is_pickle=is_pickle)
 
-    return Call("allgather", name, process_set, build)
+    return Operation("allgather", name, process_set, build)
 
 
 def broadcasting(
     root: int, name: str | None, process_set: ProcessSet, in_place: bool, is_pickle: bool = False
-) -> Call:
+) -> Operation:
     """`root` is a rank among all of Horovod's, not within the set."""
 
     def build(tensors: Tensors, ranks: int) -> Request:
@@ -100,11 +99,13 @@ def broadcasting(
             "broadcast", tensors, in_place, argument=members.index(root), is_pickle=is_pickle
         )
 
-    return Call("broadcast", name, process_set, build)
+    return Operation("broadcast", name, process_set, build)
 
 
-def exchanging(splits: Any, name: str | None, process_set: ProcessSet) -> Call:
-    return Call("alltoall", name, process_set, lambda x, ranks: requests.exchange(x, splits, ranks))
+def exchanging(splits: Any, name: str | None, process_set: ProcessSet) -> Operation:
+    return Operation(
+        "alltoall", name, process_set, lambda x, ranks: requests.exchange(x, splits, ranks)
+    )
 
 
 def chosen_op(op: int | None, average: bool | None) -> int:

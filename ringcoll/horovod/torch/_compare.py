@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import TypeVar
 
-from ringcoll._errors import name_ranks
+from ringcoll._front import name_ranks
 from ringcoll.horovod.common.exceptions import HorovodInternalError
 from ringcoll.horovod.common.process_sets import ProcessSet, global_process_set
-from ringcoll.horovod.torch._calls import Call
+from ringcoll.horovod.torch._calls import Operation
 from ringcoll.horovod.torch._requests import COMPARE, Note, Request
 
 _Value = TypeVar("_Value")
@@ -31,7 +31,7 @@ def gather(
     def build(*_: object) -> Request:
         return Request(COMPARE, [], argument=Note(pickle.dumps(make()), tuple(withdraw)))
 
-    notes = Call(COMPARE, name, process_set, build).run(())
+    notes = Operation(COMPARE, name, process_set, build).run(())
     return {rank: pickle.loads(note) for rank, note in notes.items()}
 
 

@@ -12,11 +12,16 @@ from concurrent.futures import CancelledError, Future
 from typing import Any, NamedTuple
 
 import ringcoll as rc
-from ringcoll._caller import call_site, deferred_site
-from ringcoll._errors import log, name_ranks
-from ringcoll._runtime.clock import awake_seconds
-from ringcoll._runtime.lock import Lock
-from ringcoll._trace.recorder import recorder
+from ringcoll._front import (
+    Lock,
+    awake_seconds,
+    call_site,
+    core_of,
+    deferred_site,
+    log,
+    name_ranks,
+    recorder,
+)
 from ringcoll.horovod import _timeline as timeline
 from ringcoll.horovod.common.exceptions import HorovodInternalError
 from ringcoll.horovod.torch._ledger import Entry, Ledger, News
@@ -38,10 +43,10 @@ class _Pending(NamedTuple):
 
 class Coordinator:
     def __init__(self, ring: rc.Ring) -> None:
-        self.ring = ring
-        self.rank, self.size = rc.rank(ring), rc.size(ring)
+        self.ring, self._core = ring, core_of(ring)
+        self.rank, self.size = self._core.rank, self._core.size
         self.closing = False
-        self._ledger = Ledger(ring)
+        self._ledger = Ledger(self._core)
         self._lock: Any = Lock()
         self._news = threading.Condition(self._lock)
         self._pending: dict[str, _Pending] = {}
@@ -57,7 +62,7 @@ class Coordinator:
         if direct:
             try:
                 began = time.monotonic()
-                results = request.run(self.ring, name)
+                results = request.run(self._core, name)
                 if recorder.sinks:
                     track = _track(_key(request, name, number))
                     timeline.record(track, request.kind, began, began, 1)
@@ -109,7 +114,7 @@ class Coordinator:
 
     def _start_rounds(self) -> None:
         if self._pending and not self._ring_in_use:
-            self.ring._communicator.submit(self._rounds)
+            self._core.submit(self._rounds)
             self._ring_in_use = True
 
     def _fail_all(self, error: Exception) -> None:
@@ -150,7 +155,7 @@ class Coordinator:
 
     def _check_stalls(self) -> list[str]:
         """Warn of this rank's calls that others are slow to make. Returns those that time out."""
-        timeout, warn_after, *_ = self.ring._communicator.settings
+        timeout, warn_after, *_ = self._core.settings
         expired = []
         for key, entry in self._ledger.entries.items():
             if key == JOIN or self.rank not in entry.summaries:
@@ -216,10 +221,10 @@ class Coordinator:
         began, (key, first) = time.monotonic(), batch[0]
         try:
             if len(batch) == 1:
-                results = [first.run(self.ring, _track(key))]
+                results = [first.run(self._core, _track(key))]
             else:
                 together = fused([request for _, request in batch])
-                results = together.finish(together.run(self.ring, None))
+                results = together.finish(together.run(self._core, None))
         except (rc.RingError, TypeError, ValueError) as error:
             if len(batch) == 1:
                 self._settle(key, error)
@@ -249,7 +254,7 @@ def _key(request: Request, name: str | None, number: int) -> str:
 
 
 def _track(key: str) -> str:
-    """Unnamed calls share one name, so that they share a cached plan and a timeline track."""
+    """Unnamed calls share one name, so that they share a timeline track."""
     return key.partition(".noname.")[0]
 
 

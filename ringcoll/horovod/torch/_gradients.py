@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ringcoll._errors import name_ranks
+from ringcoll._front import name_ranks
+from ringcoll._torch_private import version_of
 from ringcoll.horovod.common.exceptions import HorovodInternalError
 from ringcoll.horovod.torch import _sparse as sparse
-from ringcoll.horovod.torch._agreement import Agreement, Settings
+from ringcoll.horovod.torch._agreement import Agreement, OptimizerSettings
 from ringcoll.horovod.torch._calls import reducing
 from ringcoll.horovod.torch._compare import digest
 from ringcoll.horovod.torch._parameters import Named, Parameters, by_name, trained
@@ -50,7 +51,7 @@ class _Details(NamedTuple):
 
 @dataclass(eq=False)
 class Gradients:
-    settings: Settings
+    settings: OptimizerSettings
     agreement: Agreement
     _parameters: Named = field(default_factory=dict)
     _hooked: set[torch.Tensor] = field(default_factory=set)
@@ -111,7 +112,7 @@ class Gradients:
         """Sparse gradients wait until the ranks know each other's."""
         members = ((name, self._parameters[name]) for name in bucket)
         grads = {
-            name: (p, p.grad, p.grad._version)
+            name: (p, p.grad, version_of(p.grad))
             for name, p in members
             if p.grad is not None and not p.grad.is_sparse
         }
@@ -148,7 +149,7 @@ class Gradients:
             name
             for started in self._started.values()
             for name, (parameter, grad, version) in started.grads.items()
-            if parameter.grad is not grad or grad._version != version
+            if parameter.grad is not grad or version_of(grad) != version
         ]
         calls = self._dense_calls(done=set())
         usable = not changed and self._started.keys() <= calls.keys()

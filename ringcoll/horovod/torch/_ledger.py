@@ -1,17 +1,12 @@
 """Which rank has asked for what. Every rank of a process set keeps an identical copy."""
 
-import pickle
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 import ringcoll as rc
-from ringcoll._runtime.clock import awake_seconds
+from ringcoll._front import Core, awake_seconds
 from ringcoll.horovod.torch._requests import JOIN, Summary
-
-# Most news fits, and rides along with the ring's agreement.
-_SLOT_BYTES = 1024
 
 
 class News(NamedTuple):
@@ -28,13 +23,13 @@ class Entry:
 
 
 class Ledger:
-    def __init__(self, ring: rc.Ring) -> None:
-        self._ring = ring
+    def __init__(self, core: Core) -> None:
+        self._core = core
         self.entries: dict[str, Entry] = {}
 
     def exchange(self, own: News) -> bool:
         """One round, in which all ranks take part. Returns whether anybody had news."""
-        everyones = self._share(pickle.dumps(own))
+        everyones = self._share(own)
         for rank, news in enumerate(everyones):
             for key, summary in news.requests:
                 self.entries.setdefault(key, Entry()).summaries[rank] = summary
@@ -49,7 +44,7 @@ class Ledger:
 
     def missing(self, key: str) -> list[int]:
         present = {*self.entries[key].summaries, *self.joined()}
-        return [rank for rank in range(rc.size(self._ring)) if rank not in present]
+        return [rank for rank in range(self._core.size) if rank not in present]
 
     def due(self) -> list[str]:
         """The keys that all ranks have asked for, or that have expired. A join comes last."""
@@ -58,16 +53,8 @@ class Ledger:
         ]
         return sorted(keys, key=JOIN.__eq__)
 
-    def _share(self, text: bytes) -> list[News]:
-        room = _SLOT_BYTES
+    def _share(self, own: News) -> list[News]:
         while True:
-            slot = (len(text).to_bytes(8, "little") + text)[:room].ljust(room, b"\0")
-            try:
-                slots = rc.all_gather(np.frombuffer(slot, np.uint8), comm=self._ring, name="names")
-            except rc.MismatchError:
-                continue  # some rank tried a direct call, and now knows to join this round
-            slots = slots.reshape(-1, room)
-            needed = 8 + int(slots.view("<u8")[:, 0].max())
-            if needed <= room:
-                return [pickle.loads(slot[8:].data) for slot in slots]
-            room = 1 << needed.bit_length()
+            # A mismatch is from a rank that tried a direct call, and now knows to join this round.
+            with suppress(rc.MismatchError):
+                return self._core.share(own, "names")

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ringcoll._errors import name_ranks
+from ringcoll._front import name_ranks
 from ringcoll.horovod.common.exceptions import HorovodInternalError
 
 Parameters = list[torch.Tensor]

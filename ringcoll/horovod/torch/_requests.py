@@ -5,13 +5,10 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 import ringcoll as rc
-from ringcoll._arrays.staging import on_these_streams, to_host, write
-from ringcoll._calls.functions import GROUPED_ALLREDUCE
-from ringcoll._ops import Op
+from ringcoll._front import Core, Op, functions, lengths_of, on_these_streams, to_host, write
 
 Tensors = list[torch.Tensor]
 JOIN, COMPARE = "join", "compare"
@@ -64,31 +61,35 @@ class Request:
             return Summary(COMPARE, note=self.argument)
         return Summary(self.kind, self.op.name if self.op else None, self.terms, shapes, self.error)
 
-    def run(self, ring: rc.Ring, name: str | None) -> Any:
-        xs, name = self.tensors, f"{name or ''}{self.terms}" or None
-        if self.kind == "allreduce":  # rc.grouped_allreduce, less two Python frames
-            call = ring._communicator.call
-            return call(GROUPED_ALLREDUCE, xs, self.outs, name, op=self.op or rc.Sum, wide=True)
+    def run(self, core: Core, name: str | None) -> Any:
+        xs, name, call = self.tensors, f"{name or ''}{self.terms}" or None, core.call
+        if self.kind == "allreduce":
+            return call(functions.GROUPED_ALLREDUCE, xs, self.outs, name, op=self.op, wide=True)
         if self.kind == "reducescatter":
-            op = self.op or rc.Sum
-            return rc.grouped_reduce_scatter(xs, op=op, sizes="balanced", comm=ring, name=name)
+            return call(
+                functions.GROUPED_REDUCE_SCATTER,
+                xs,
+                None,
+                name,
+                op=self.op,
+                wide=True,
+                sizes="balanced",
+            )
         if self.kind == "allgather" and self.is_pickle:
-            return rc.all_gather(xs[0], return_sizes=True, comm=ring, name=name)
+            return call(functions.ALL_GATHER, xs[0], None, name, return_sizes=True)
         if self.kind == "broadcast" and self.is_pickle:
-            return rc.broadcast(xs[0] if xs else None, self.argument, comm=ring, name=name)
+            return call(functions.BROADCAST, xs[0] if xs else None, None, name, root=self.argument)
         if self.kind == "allgather":
-            return rc.grouped_all_gather(xs, comm=ring, name=name)
+            return call(functions.GROUPED_ALL_GATHER, xs, None, name)
         if self.kind == "broadcast":
-            return rc.grouped_broadcast(xs, self.argument, out=self.outs, comm=ring, name=name)
+            return call(functions.GROUPED_BROADCAST, xs, self.outs, name, root=self.argument)
         if self.kind == "alltoall":
-            splits = torch.tensor(self.argument, dtype=torch.int32, device="cpu")
-            arriving = rc.all_to_all(splits, comm=ring, name=name)
-            return rc.all_to_all(xs[0], sizes=self.argument, comm=ring, name=name), arriving
+            return call(
+                functions.ALL_TO_ALL, xs[0], None, name, sizes=self.argument, return_sizes=True
+            )
         if self.kind == COMPARE:
-            own = np.frombuffer(self.argument.pickled, np.uint8)
-            data, lengths = rc.all_gather(own, return_sizes=True, comm=ring, name=name)
-            return dict(enumerate(np.split(data, np.cumsum(lengths)[:-1])))
-        return rc.barrier(ring)
+            return dict(enumerate(core.share(self.argument.pickled, name)))
+        return call(functions.BARRIER, (), None, None)
 
 
 def zeros_for(summary: Summary) -> Request:
@@ -151,16 +152,6 @@ def moving(
     return request
 
 
-def plain_allreduce(x: Any, op: Any, in_place: bool) -> Request | None:
-    """As `reduction` with no factors, but only for a tensor that the ring takes as it is."""
-    if type(x) is not torch.Tensor or type(op) is not int or op not in _OPS:
-        return None
-    if x.requires_grad or not x.is_cpu or not (op == SUM or x.is_floating_point()):
-        return None
-    xs = [x]
-    return Request("allreduce", xs, _unchanged, xs if in_place else None, _OPS[op])
-
-
 def reduction(
     kind: str,
     tensors: Sequence[torch.Tensor],
@@ -175,7 +166,9 @@ def reduction(
     request = moving(kind, tensors, in_place, op=_OPS[op])
     if kind == "reducescatter" and not all(x.ndim for x in request.tensors):
         raise ValueError("reducescatter cannot cut a tensor with no dimensions")
-    integers = any(map(_is_integral, {x.dtype for x in request.tensors}))
+    integers = op in (AVERAGE, ADASUM) and any(
+        map(_is_integral, {x.dtype for x in request.tensors})
+    )
     if integers and op == ADASUM:
         raise TypeError("Adasum needs floating-point tensors")
     if prescale == postscale == 1 and not (integers and op == AVERAGE):
@@ -244,13 +237,14 @@ def exchange(tensor: torch.Tensor, splits: Any, ranks: int) -> Request:
     if not staged.ndim:
         raise ValueError("alltoall cannot cut a tensor with no dimensions")
     rows = len(staged)
-    if splits is None and rows % ranks:
-        raise ValueError(f"without splits, the first dimension must divide among {ranks} ranks")
-    sizes = [rows // ranks] * ranks if splits is None else _row_counts(splits)
+    sizes = (
+        lengths_of(rows, 0, None, ranks, "give splits") if splits is None else _row_counts(splits)
+    )
     if len(sizes) != ranks or min(sizes) < 0 or sum(sizes) > rows:
         raise ValueError(f"splits {sizes} do not cut {rows} rows among {ranks} ranks")
 
-    def finish(results: tuple[torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-        return _deliver([results[0]], [tensor], in_place=False)[0], results[1]
+    def finish(results: tuple[torch.Tensor, list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
+        arrived = torch.tensor(results[1], dtype=torch.int32, device="cpu")
+        return _deliver([results[0]], [tensor], in_place=False)[0], arrived
 
     return Request("alltoall", [staged[: sum(sizes)]], on_these_streams(finish), argument=sizes)

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import ringcoll as rc
-from ringcoll._ring import mpi_comm_of, ring_of_members
-from ringcoll._runtime.mpi import load_mpi
+from ringcoll._front import allows_threads, core_of, mpi_comm_of, ring_of_members
 from ringcoll.horovod import _timeline as timeline
 from ringcoll.horovod.common.exceptions import HorovodInternalError
 from ringcoll.horovod.common.process_sets import ProcessSet, global_process_set
@@ -21,7 +20,7 @@ class Session:
     def __init__(self, ring: rc.Ring, dynamic: bool) -> None:
         self.dynamic = dynamic
         self.rank, self.size = rc.rank(ring), rc.size(ring)
-        local_ranks = ring._communicator.topology.neighbours
+        local_ranks = core_of(ring).topology.neighbours
         self.local_rank, self.local_size = local_ranks.index(self.rank), len(local_ranks)
         places = rc.all_gather([[self.local_rank, self.local_size]], comm=ring, name="init")
         across = [rank for rank in range(self.size) if places[rank, 0] == self.local_rank]
@@ -253,4 +252,4 @@ def is_homogeneous() -> bool:
 
 def mpi_threads_supported() -> bool:
     session()
-    return bool(load_mpi().Query_thread() == load_mpi().THREAD_MULTIPLE)
+    return allows_threads()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ringcoll._torch_private import sparse_count
 from ringcoll.horovod.torch._parameters import parameters_of
 
 _TABLES = torch.nn.Embedding, torch.nn.EmbeddingBag
@@ -19,7 +20,7 @@ class Form(NamedTuple):
 def form_of(parameter: torch.Tensor, guess: int) -> Form:
     if (grad := parameter.grad) is None:
         return Form(guess, False)
-    return Form(grad.sparse_dim(), grad._nnz() > 0) if grad.is_sparse else Form(0, True)
+    return Form(grad.sparse_dim(), sparse_count(grad) > 0) if grad.is_sparse else Form(0, True)
 
 
 def common_sparse_dim(forms: Iterable[Form]) -> int:

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from ringcoll._front import overlapping
 from ringcoll.horovod._pickling import dumps
 from ringcoll.horovod.common.process_sets import ProcessSet, global_process_set
 from ringcoll.horovod.torch._calls import broadcasting, gathering
 from ringcoll.horovod.torch._compare import gather, require_same
-from ringcoll.horovod.torch._overlap import overlapping, overwrite, same_values
 from ringcoll.horovod.torch._parameters import Named
 from ringcoll.horovod.torch._session import rank
 from ringcoll.horovod.torch._sparse import zero_missing_gradients
@@ -29,16 +29,19 @@ def broadcast_parameters(params: Any, root_rank: int) -> None:
 
     require_same(gather("parameters", describe), "every rank must pass the same names and shapes")
     # The ring writes no memory twice, so those that share some arrive in copies.
-    copies = {name: tensors[name].detach().clone() for name in overlapping(tensors)}
+    shared = overlapping(list(tensors.values()))
+    copies = {
+        name: x.detach().clone() for at, (name, x) in enumerate(tensors.items()) if at in shared
+    }
     call = broadcasting(root_rank, "parameters", global_process_set, in_place=True)
     call.run(list((tensors | copies).values()))
     if rank() != root_rank:
         for name, copy in copies.items():
-            overwrite(tensors[name], copy)
+            _overwrite(tensors[name], copy)
     lost = {
         f"tensor {name}": "overwritten"
         for name, copy in copies.items()
-        if not same_values(tensors[name], copy)
+        if not _same_values(tensors[name], copy)
     }
     require_same(
         gather("shared parameters", lambda: lost),
@@ -109,3 +112,16 @@ def allgather_object(obj: Any, name: str | None = None) -> list[Any]:
 
 def _as_tensor(obj: object) -> torch.Tensor:
     return torch.frombuffer(bytearray(dumps(obj)), dtype=torch.uint8)
+
+
+def _overwrite(target: torch.Tensor, source: torch.Tensor) -> None:
+    """`copy_`, which itself refuses an expanded target."""
+    target = target.detach()
+    for dim, stride in enumerate(target.stride()):
+        if not stride and target.shape[dim] > 1:
+            target, source = target.narrow(dim, 0, 1), source.narrow(dim, 0, 1)
+    target.copy_(source)
+
+
+def _same_values(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return bool(torch.equal(a, b) or ((a == b) | (a.isnan() & b.isnan())).all())

@@ -10,11 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ringcoll._arrays.torch_tensors import wants_grad
 from ringcoll._autograd import differentiable
+from ringcoll._front import wants_grad
+from ringcoll._torch_private import sparse_indices, sparse_values
 from ringcoll.horovod.common.process_sets import ProcessSet, global_process_set
 from ringcoll.horovod.torch._calls import (
-    Call,
+    Operation,
     broadcasting,
     check_differentiable,
     chosen_op,
@@ -34,10 +35,9 @@ from ringcoll.horovod.torch._requests import (
     PRODUCT,
     SUM,
     Request,
-    plain_allreduce,
 )
-from ringcoll.horovod.torch._session import coordinator_of, rank
-from ringcoll.horovod.torch.compression import Compression, NoneCompressor
+from ringcoll.horovod.torch._session import rank
+from ringcoll.horovod.torch.compression import Compression
 
 __all__ = [
     "Adasum",
@@ -90,9 +90,6 @@ def allreduce(
 ) -> Tensor:
     """Average by default. Differentiable."""
     op = chosen_op(op, average)
-    is_plain = compression is NoneCompressor and prescale_factor == postscale_factor == 1
-    if is_plain and (request := plain_allreduce(tensor, op, False)):
-        return coordinator_of(process_set).run(request, name)[0]
     return grouped_allreduce(
         [tensor], None, name, compression, op, prescale_factor, postscale_factor, process_set
     )[0]
@@ -128,8 +125,6 @@ def allreduce_(
     process_set: ProcessSet = global_process_set,
 ) -> Tensor:
     op = chosen_op(op, average)
-    if prescale_factor == postscale_factor == 1 and (request := plain_allreduce(tensor, op, True)):
-        return coordinator_of(process_set).run(request, name)[0]
     return reducing(
         "allreduce", name, op, prescale_factor, postscale_factor, process_set, in_place=True
     ).run([tensor])[0]
@@ -218,7 +213,9 @@ def sparse_allreduce_async(
     """For a sparse COO tensor. Call what it returns to wait for the result."""
     if op not in (Average, Sum):
         raise NotImplementedError("sparse tensors can only be summed or averaged")
-    handle = grouped_allgather_async([tensor._indices().T, tensor._values()], name, process_set)
+    handle = grouped_allgather_async(
+        [sparse_indices(tensor).T, sparse_values(tensor)], name, process_set
+    )
 
     def result() -> Tensor:
         indices, values = synchronize(handle)
@@ -396,10 +393,10 @@ def alltoall_async(
 
 
 def barrier(process_set: ProcessSet = global_process_set) -> None:
-    Call("barrier", None, process_set, lambda *_: Request("barrier", [])).run(())
+    Operation("barrier", None, process_set, lambda *_: Request("barrier", [])).run(())
 
 
 def join(device: int = -1) -> int:
     """Add zeros to the others' allreduces until all have joined. Returns the last rank to join."""
     request = Request(JOIN, [], argument=time.time())
-    return int(Call(JOIN, None, global_process_set, lambda *_: request).run(()))
+    return int(Operation(JOIN, None, global_process_set, lambda *_: request).run(()))

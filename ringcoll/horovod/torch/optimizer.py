@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import torch
 
+from ringcoll._torch_private import uncompiled_method
 from ringcoll.horovod.common.process_sets import ProcessSet, global_process_set
-from ringcoll.horovod.torch._agreement import Agreement, Settings
+from ringcoll.horovod.torch._agreement import Agreement, OptimizerSettings
 from ringcoll.horovod.torch._compare import gather
 from ringcoll.horovod.torch._gradients import Gradients
 from ringcoll.horovod.torch._parameters import (
@@ -26,7 +27,7 @@ from ringcoll.horovod.torch.mpi_ops import Adasum, Average, Sum, grouped_allredu
 
 _Method = TypeVar("_Method")
 # torch.compile cannot trace communication. Unlike torch.compiler.disable, this imports nothing yet.
-_uncompiled: Callable[[_Method], _Method] = torch._disable_dynamo
+_uncompiled: Callable[[_Method], _Method] = uncompiled_method
 
 
 def DistributedOptimizer(
@@ -52,7 +53,7 @@ def DistributedOptimizer(
     groups = num_groups if groups is None else groups
     if not (isinstance(groups, list) or (isinstance(groups, int) and groups >= 0)):
         raise ValueError("groups must be a number of groups, or a list of lists of parameters")
-    settings = Settings(
+    settings = OptimizerSettings(
         read_names(named_parameters, parameters_of(optimizer)),
         compression,
         _checked_passes(backward_passes_per_step),
@@ -74,7 +75,7 @@ def _checked_passes(passes: int) -> int:
     return passes
 
 
-def _wrap(plain: Any, settings: Settings) -> Any:
+def _wrap(plain: Any, settings: OptimizerSettings) -> Any:
     mixin = _CombinesUpdates if settings.op == Adasum else _ReducesGradients
     wrapped: Any = object.__new__(_subclass(mixin, plain.__class__))
     # Shared, not copied: a scheduler may hold `plain`, and load_state_dict replaces param_groups.
@@ -93,7 +94,7 @@ def _unpickle(plain: Any, settings: dict[str, Any], ranks: list[int] | None) -> 
     if ranks is not None:
         added = session().sets.values() if is_initialized() else ()
         process_set = next((each for each in added if each.ranks == ranks), ProcessSet(ranks))
-    return _wrap(plain, Settings(**settings, process_set=process_set))
+    return _wrap(plain, OptimizerSettings(**settings, process_set=process_set))
 
 
 @cache
@@ -122,7 +123,7 @@ class Distributed(torch.optim.Optimizer):
     __slots__ = ("_agreement", "_own_step", "_plain", "_settings")
     _agreement: Agreement
     _plain: Any
-    _settings: Settings
+    _settings: OptimizerSettings
 
     @property
     def backward_passes_per_step(self) -> int:
@@ -219,7 +220,7 @@ class _ReducesGradients(Distributed):
         super().zero_grad(*args, **kwargs)
 
 
-def _common_loss(loss: Any, settings: Settings) -> Any:
+def _common_loss(loss: Any, settings: OptimizerSettings) -> Any:
     """The loss to which the reduced gradients belong. None counts as zero beside a number."""
     own = as_number(loss)
     terms = [x for x in gather("loss", lambda: own, settings.process_set).values() if x is not None]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from ringcoll._errors import summarize
+from ringcoll._front import summarize
 from ringcoll.horovod._elastic.client import Client, connect
 from ringcoll.horovod._pickling import dumps
 from ringcoll.horovod.common.elastic import State

@@ -7,8 +7,7 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from ringcoll._runtime.mpi import keep_forever, load_mpi
-from ringcoll._trace.collector import Collector
+from ringcoll._front import Collector, keep_forever, load_mpi
 
 if TYPE_CHECKING:
     from mpi4py import MPI

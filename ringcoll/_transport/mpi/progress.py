@@ -5,42 +5,35 @@ import os
 import time
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
 
-from ringcoll._runtime.mpi import load_mpi, program_uses_mpi
+from ringcoll._transport.mpi.inbox import match_receives
+from ringcoll._transport.mpi.library import load_mpi, program_uses_mpi
 
 # Of a pause, spent polling afterwards: one poll moves only one step of a message.
 _POLLING_SHARE = 0.01
 
 
-class Probe(NamedTuple):
-    """A call of MPI_Iprobe, for C to make. It takes no message, and seldom finds one."""
-
-    function: int
-    comm: int
-    source: int
-    tag: int
-
-
 @cache
-def _probes() -> tuple[Probe, Callable[[], bool]]:
-    """The same call, for C and for Python."""
+def _probes() -> tuple[tuple[int, int, int, int], Callable[[], bool]]:
+    """A call of MPI_Iprobe, for C and for Python. It takes no message, and seldom finds one."""
     mpi = load_mpi()
     world = mpi.COMM_WORLD
     source, tag = world.Get_rank(), world.Get_attr(mpi.TAG_UB)
     function = ctypes.cast(ctypes.CDLL(mpi.__file__).MPI_Iprobe, ctypes.c_void_p).value
-    return Probe(function or 0, world.handle, source, tag), partial(world.Iprobe, source, tag)
+    return (function or 0, world.handle, source, tag), partial(world.Iprobe, source, tag)
 
 
-class Progress:
+class MpiProgress:
     def __init__(self, crowded: bool) -> None:
         # MPI cannot wake a sleeper, and its own collectives never sleep. But among crowded ranks,
         # one that polls may hold the core of the rank that it waits for.
         self._may_sleep = crowded or not program_uses_mpi()
+        self.crowded = crowded
         self.probe, self._poll = _probes()
 
     def pause(self, seconds: float) -> None:
-        """Let others run, for at most this long."""
+        if seconds:
+            match_receives()
         if seconds and self._may_sleep:
             time.sleep(seconds)
         else:

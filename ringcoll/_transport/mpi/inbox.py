@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ringcoll._runtime.lock import Lock
-from ringcoll._runtime.mpi import load_mpi
+from ringcoll._transport.mpi.library import load_mpi
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -6,17 +6,21 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ringcoll._arrays.elements import Array
 from ringcoll._errors import MismatchError, RingError, name_ranks
-from ringcoll._health.deadlines import Request, Waiter
+from ringcoll._health.deadlines import Activity, Pollable, Waiter
 from ringcoll._health.monitor import Monitor
 from ringcoll._health.notices import Broken
-from ringcoll._runtime import inbox
-from ringcoll._runtime.mpi import Tag, keep_forever, load_mpi
-from ringcoll._settings import Settings
+from ringcoll._runtime.leak import keep_forever
+from ringcoll._transport.mpi import inbox
+from ringcoll._transport.mpi.library import MessageTag, load_mpi
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 _LABEL_BYTES = 64
 # What a rank sent before it left may still be on its way.
@@ -30,13 +34,12 @@ class Messages:
 
     def __init__(
         self,
+        comm: MPI.Intracomm,
         monitor: Monitor,
-        settings: Settings,
-        crowded: bool,
-        abandon: Callable[[BaseException], None],
+        waiter: Waiter,
+        give_up: Callable[[BaseException], None],
     ) -> None:
-        self.abandon = abandon
-        self.monitor, self.settings, self.crowded = monitor, settings, crowded
+        self._comm, self.monitor, self.waiter, self.give_up = comm, monitor, waiter, give_up
         # MPI needs their buffers even if the caller drops them.
         self.unfinished: set[Delivery] = set()
         self._progressing = False
@@ -50,7 +53,7 @@ class Messages:
         on_end: Callable[[], None] | None = None,
     ) -> Delivery:
         message = np.concatenate([np.frombuffer(_label(contents), np.uint8), data])
-        request = self.monitor.comm.Isend(message, target, self._tag(tag, target))
+        request = self._comm.Isend(message, target, self._tag(tag, target))
         return self._start(Delivery(self, "send", {target: request}, on_end=on_end))
 
     def receive(
@@ -62,7 +65,7 @@ class Messages:
         on_end: Callable[[], None] | None = None,
     ) -> Delivery:
         """`store` gets the bytes, if they are the `contents` expected."""
-        receive = inbox.Receive(self.monitor.comm, source, self._tag(tag, source))
+        receive = inbox.Receive(self._comm, source, self._tag(tag, source))
 
         def unwrap() -> int:
             sender, label = receive.source, receive.message[:_LABEL_BYTES].tobytes()
@@ -79,22 +82,22 @@ class Messages:
 
     def greet(self, ranks: list[int], label: str, timeout: float | None) -> None:
         """Return once all these ranks have called this."""
-        comm, others = self.monitor.comm, [rank for rank in ranks if rank != self.monitor.rank]
-        sends = Delivery(self, label, {r: comm.Isend(b"", r, Tag.GREETING) for r in others})
-        Delivery(self, label, {r: comm.Irecv(bytearray(), r, Tag.GREETING) for r in others}).wait(
-            timeout
-        )
+        comm, others = self._comm, [rank for rank in ranks if rank != self.monitor.rank]
+        sends = Delivery(self, label, {r: comm.Isend(b"", r, MessageTag.GREETING) for r in others})
+        Delivery(
+            self, label, {r: comm.Irecv(bytearray(), r, MessageTag.GREETING) for r in others}
+        ).wait(timeout)
         sends.wait(timeout)
 
     def _tag(self, tag: int, peer: int | None) -> int:
-        self.monitor.check_usable()
+        self.monitor.life.check_open()
         if peer is not None and not 0 <= peer < self.monitor.ranks:
             raise ValueError(f"{peer} is not one of the {self.monitor.ranks} ranks")
         mpi = load_mpi()
-        most = mpi.COMM_WORLD.Get_attr(mpi.TAG_UB) - Tag.FIRST_FREE
+        most = mpi.COMM_WORLD.Get_attr(mpi.TAG_UB) - MessageTag.FIRST_FREE
         if not 0 <= tag <= most:
             raise ValueError(f"tag must be between 0 and {most}, not {tag}")
-        return Tag.FIRST_FREE + tag
+        return MessageTag.FIRST_FREE + tag
 
     def _start(self, delivery: Delivery) -> Delivery:
         mpi = load_mpi()
@@ -115,9 +118,9 @@ class Messages:
         while True:
             time.sleep(_PROGRESS_SECONDS)
             with inbox.lock:
-                if self.monitor.refusal and self.unfinished:
+                if self.monitor.life.refusals and self.unfinished:
                     keep_forever(self.unfinished)
-                if self.monitor.refusal or not self.unfinished:
+                if self.monitor.life.refusals or not self.unfinished:
                     self._progressing = False
                     return
                 inbox.match_receives()
@@ -132,7 +135,7 @@ class Delivery:
         self,
         messages: Messages,
         label: str,
-        requests: dict[int | None, Request],
+        requests: dict[int | None, Pollable],
         unwrap: Callable[[], int] | None = None,  # it returns the sender
         on_end: Callable[[], None] | None = None,  # it runs in any thread, and must not block
     ) -> None:
@@ -148,10 +151,10 @@ class Delivery:
         self.source = -1
 
     def wait(self, timeout: float | None = None) -> None:
-        settings = self._messages.settings
+        settings = self._messages.waiter.settings
         settings = settings._replace(timeout=timeout) if timeout else settings
         try:
-            Waiter(self, settings, self._messages.crowded).wait(self, None)
+            Waiter(self, settings, self._messages.waiter.progress).wait(self, None)
         except BaseException as error:
             self._give_up(error)
             raise
@@ -194,8 +197,8 @@ class Delivery:
             if not self._ended:
                 self._end(error)
         # A message that comes late would be taken for the next one.
-        if self._requests and not self._messages.monitor.refusal:
-            self._messages.abandon(error)
+        if self._requests and not self._messages.monitor.life.refusals:
+            self._messages.give_up(error)
 
     def _end(self, error: BaseException | None) -> None:
         if self._requests:
@@ -205,12 +208,12 @@ class Delivery:
         if self._on_end:
             self._on_end()
 
-    def activity(self) -> tuple[int, str, bool]:
-        return 0, f"{self._label} with {name_ranks(self.absent(None))}", False
+    def activity(self) -> Activity:
+        return Activity(0, f"{self._label} with {name_ranks(self.absent(None))}")
 
     def check(self, peer: int | None) -> None:
         monitor, awaited = self._messages.monitor, self.absent(None)
-        monitor.check_usable()
+        monitor.life.check_open()
         monitor.listen()
         gone = {rank: monitor.left[rank].reason for rank in awaited if rank in monitor.left}
         if gone and (None not in self._requests or len(gone) == len(awaited)):

@@ -7,29 +7,39 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from ringcoll._algorithms.steps import Position
 from ringcoll._errors import RingTimeoutError, mark_in_step
-from ringcoll._health import departures
-from ringcoll._health.attempts import Attempt
 from ringcoll._health.deadlines import Waiter
-from ringcoll._runtime.mpi import keep_forever, load_mpi
-from ringcoll._runtime.name_service import NameService
+from ringcoll._health.monitor import Monitor, free_closed_rings
+from ringcoll._runtime.leak import keep_forever
 from ringcoll._settings import Settings
+from ringcoll._transport.mpi import departures
+from ringcoll._transport.mpi.attempts import Attempt
+from ringcoll._transport.mpi.channel import MpiChannel
+from ringcoll._transport.mpi.library import allows_threads, load_mpi
+from ringcoll._transport.mpi.name_service import NameService
+from ringcoll._transport.mpi.notices import MpiNotices
+from ringcoll._transport.mpi.opening import MpiOpening
+from ringcoll._transport.mpi.progress import MpiProgress
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 
-class Bootstrap:
+class MpiRendezvous:
     """Set-up uses MPI's collectives, in their nonblocking forms so that it has deadlines too."""
 
-    def __init__(self, parent: MPI.Intracomm, settings: Settings, label: str) -> None:
-        self._mpi = mpi = load_mpi()
+    def __init__(self, parent: MPI.Intracomm) -> None:
+        self._parent, self._mpi = parent, load_mpi()
         self.rank, self.ranks = parent.Get_rank(), parent.Get_size()
-        self._attempt = attempt = Attempt(
-            NameService(mpi), _translate(parent, mpi.COMM_WORLD), self.rank, label
-        )
-        self._waiter = Waiter(attempt, settings, crowded=True)
-        departures.free_closed_rings()
+        self.members = _translate(parent, self._mpi.COMM_WORLD)
+        self.allows_threads = allows_threads()
+
+    def meet(self, settings: Settings, label: str) -> MpiNotices:
+        mpi, parent = self._mpi, self._parent
+        self._attempt = attempt = Attempt(NameService(mpi), self.members, self.rank, label)
+        self._waiter = Waiter(attempt, settings, MpiProgress(crowded=True))
+        free_closed_rings()
         # Under Open MPI, a duplication that some rank never joins holds up all later ones. So it
         # starts only when all have arrived, and none has given up.
         number, numbers = np.array([attempt.number]), np.empty(self.ranks, int)
@@ -43,9 +53,10 @@ class Bootstrap:
             self.comm, request = parent.Idup()
             self._wait(request, self.comm)
         self.comm.Set_errhandler(self._mpi.ERRORS_RETURN)
+        self._notices = MpiNotices(self.comm)
+        return self._notices
 
     def share(self, value: object) -> list[Any]:
-        """Every rank's `value`."""
         own = pickle.dumps(value)
         size, sizes = np.array([len(own)]), np.empty(self.ranks, int)
         self._wait(self.comm.Iallgather(size, sizes), size, sizes)
@@ -55,17 +66,27 @@ class Bootstrap:
         return [pickle.loads(each.data) for each in np.split(pickles, sizes.cumsum()[:-1])]
 
     def host_leader(self) -> int:
-        """The lowest rank on this rank's host. It blocks, so ask only when all have arrived."""
+        """It has no deadline, but all ranks have arrived."""
         host = self.comm.Split_type(self._mpi.COMM_TYPE_SHARED, self.rank)
         leader = _translate(host, self.comm)[0]
         host.Free()
         return leader
 
     def fail_together(self, error: Exception) -> NoReturn:
-        """Every rank is doing the same, so they can try again."""
         self.comm.Free()
         mark_in_step(error)
         raise error
+
+    def progress(self, crowded: bool) -> MpiProgress:
+        return MpiProgress(crowded)
+
+    def channel(self, waiter: Waiter, buffer_bytes: int) -> MpiChannel:
+        return MpiChannel(self._notices, waiter, buffer_bytes)
+
+    def opening(
+        self, monitor: Monitor, me: Position, waiter: Waiter, fold_bytes: int
+    ) -> MpiOpening:
+        return MpiOpening(self._notices, monitor, me, waiter, fold_bytes)
 
     def _wait(self, request: MPI.Request, *buffers: object) -> None:
         try:

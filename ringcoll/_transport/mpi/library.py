@@ -1,6 +1,5 @@
 """Loading MPI. Importing mpi4py.MPI starts it, so that waits until it is needed."""
 
-import ctypes
 import importlib
 import os
 import sys
@@ -33,7 +32,7 @@ on_start: list[Callable[[], None]] = []
 _imported_by_ringcoll = False
 
 
-class Tag:
+class MessageTag:
     """Of the messages on a ring's own communicator."""
 
     OPENING = 1
@@ -41,11 +40,6 @@ class Tag:
     NOTICE = 3
     GREETING = 4
     FIRST_FREE = 5
-
-
-def keep_forever(value: object) -> None:
-    """For memory that MPI may yet touch, even after the interpreter has shut down."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 def name_of_op(op: object, names: list[str]) -> str | None:

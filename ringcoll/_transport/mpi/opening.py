@@ -12,9 +12,10 @@ from ringcoll._algorithms.steps import Position
 from ringcoll._health.deadlines import Waiter
 from ringcoll._health.monitor import Monitor
 from ringcoll._kernels.work import Work
-from ringcoll._runtime.mpi import Tag
-from ringcoll._transport.blocks import HEADER_BYTES, note_at, read_blocks, write_block
 from ringcoll._transport.limits import NOTE_BYTES
+from ringcoll._transport.mpi.blocks import HEADER_BYTES, note_at, read_blocks, write_block
+from ringcoll._transport.mpi.library import MessageTag
+from ringcoll._transport.mpi.notices import MpiNotices
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -38,8 +39,10 @@ class MpiOpening:
     calls = sent_bytes = 0
     waited_seconds = 0.0
 
-    def __init__(self, monitor: Monitor, me: Position, waiter: Waiter, fold_bytes: int) -> None:
-        self._comm, self._wait = monitor.comm, waiter.wait
+    def __init__(
+        self, notices: MpiNotices, monitor: Monitor, me: Position, waiter: Waiter, fold_bytes: int
+    ) -> None:
+        self._comm, self._wait, self._finish_later = notices.comm, waiter.wait, notices.finish_later
         self._check_unbroken, self._opened_at = monitor.check_unbroken, 0.0
         hops, row = spread(me)
         self._hops: list[tuple[Any, ...]] = []  # a plain tuple unpacks faster
@@ -55,7 +58,6 @@ class MpiOpening:
         self._starts = [0] * me.size  # of each rank's block
 
     def open(self, digest: bytes, note: bytes, work: Work | None) -> bool:
-        """Whether all digests are equal. If so, `work` is folded from the payloads."""
         row, payloads, starts, agreed = self._row, self._payloads, self._starts, True
         end = write_block(row, digest, note, work.pack(payloads) if work else 0)
         self.calls += 1
@@ -85,18 +87,17 @@ class MpiOpening:
         return self.calls * sum(len(hop[0]) for hop in self._hops)
 
     def notes(self) -> list[bytes]:
-        """Every rank's, from the latest opening."""
         return [note_at(self._row, start) for start in self._starts]
 
-    def close(self) -> list[MPI.Prequest]:
-        """Hand over the requests, some of which are still active if the ring has broken."""
+    def close(self) -> None:
+        """Some requests are still active if the ring has broken."""
         every = []
         for _, _, source, _, kept in self._hops:
             while kept:
                 every += (requests := kept.popitem()[1])
                 if source is not None and not requests[-1].Test():
                     requests[-1].Cancel()
-        return every
+        self._finish_later(every)
 
     def _prepare(
         self,
@@ -109,8 +110,8 @@ class MpiOpening:
             for request in kept.pop(next(iter(kept))):
                 request.free()
         leaving, arriving = self._row[: key[0]], self._row[key[1] :]
-        requests = [self._comm.Send_init(leaving, to, Tag.OPENING) for to in targets]
+        requests = [self._comm.Send_init(leaving, to, MessageTag.OPENING) for to in targets]
         if source is not None:
-            requests.append(self._comm.Recv_init(arriving, source, Tag.OPENING))
+            requests.append(self._comm.Recv_init(arriving, source, MessageTag.OPENING))
         kept[key] = requests
         return requests

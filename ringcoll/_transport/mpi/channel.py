@@ -12,7 +12,8 @@ import numpy as np
 from ringcoll._algorithms.choose import LINE_BYTES
 from ringcoll._algorithms.schedule import WINDOW, Schedule, messages_in_flight
 from ringcoll._health.deadlines import Waiter
-from ringcoll._runtime.mpi import Tag
+from ringcoll._transport.mpi.library import MessageTag
+from ringcoll._transport.mpi.notices import MpiNotices
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -28,9 +29,10 @@ class MpiChannel:
     """
 
     messages = sent_bytes = 0
+    _reserved: memoryview | None = None
 
-    def __init__(self, comm: MPI.Intracomm, waiter: Waiter, buffer_bytes: int) -> None:
-        self._comm, self._wait = comm, waiter.wait
+    def __init__(self, notices: MpiNotices, waiter: Waiter, buffer_bytes: int) -> None:
+        self._comm, self._wait, self._finish_later = notices.comm, waiter.wait, notices.finish_later
         memory = np.empty(buffer_bytes * 3 // 2 + LINE_BYTES, np.uint8)  # untouched until needed
         self._memory = memory[-memory.ctypes.data % LINE_BYTES :].data
         self._buffers: dict[tuple[int, int], list[memoryview]] = {}
@@ -41,7 +43,6 @@ class MpiChannel:
         self._sends: deque[tuple[list[MPI.Request], Sequence[int], memoryview | None]] = deque()
 
     def begin(self, schedule: Schedule, senders: Iterator[int]) -> None:
-        """`senders` names the sender of each segment to come, so that receives are posted early."""
         size, depth = key = schedule.segment_bytes, schedule.depth
         self._most_sends, ahead = messages_in_flight(depth), WINDOW * depth
         if key not in self._buffers:
@@ -59,24 +60,23 @@ class MpiChannel:
         return buffer
 
     def release(self) -> None:
-        """The segments that `receive` has returned are no longer needed."""
         taken, self._taken = self._taken, 0
         for _ in range(taken):
             self._spare.append(self._receives.popleft()[1])
         self._post_receives(taken)
 
     def reserve(self) -> memoryview:
-        """A buffer for the next `send`."""
         self.finish_sends(leaving=self._most_sends - 1)
-        return self._spare.pop()
+        self._reserved = self._spare.pop()
+        return self._reserved
 
-    def send(self, message: memoryview, targets: Sequence[int], buffer: memoryview | None) -> None:
-        """`buffer` is the reserved one that the message lies in, unless it lies in an array."""
+    def send(self, message: memoryview, targets: Sequence[int]) -> None:
         if len(self._sends) == self._most_sends:
             self.finish_sends(leaving=self._most_sends - 1)
         requests: list[MPI.Request] = []
-        self._sends.append((requests, targets, buffer))
-        requests.extend(map(self._comm.Isend, repeat(message), targets, repeat(Tag.SEGMENT)))
+        self._sends.append((requests, targets, self._reserved))
+        self._reserved = None
+        requests.extend(map(self._comm.Isend, repeat(message), targets, repeat(MessageTag.SEGMENT)))
         self.messages += len(targets)
         self.sent_bytes += len(targets) * len(message)
 
@@ -100,20 +100,21 @@ class MpiChannel:
                 if not request.Test():
                     return
 
-    def abandon(self) -> list[MPI.Request]:
-        """Cancel what can be cancelled, and hand over the requests. They hold their buffers."""
+    def abandon(self, arrays: object) -> None:
+        """The requests hold their buffers."""
         receives = [request for request, _ in self._receives if request]
         for request in receives:
             request.Cancel()
-        return receives + [request for requests, _, _ in self._sends for request in requests]
+        sends = [request for requests, _, _ in self._sends for request in requests]
+        self._finish_later(receives + sends, arrays)
 
     def close(self) -> None:
         for each in (self._buffers, self._spare, self._receives, self._sends):
             each.clear()
-        self._memory = memoryview(b"")
+        self._memory, self._reserved = memoryview(b""), None
 
     def _post_receives(self, count: int) -> None:
         for source in islice(self._senders, count):
             buffer = self._spare.pop()
-            started = map(self._comm.Irecv, [buffer], [source], [Tag.SEGMENT])
+            started = map(self._comm.Irecv, [buffer], [source], [MessageTag.SEGMENT])
             self._receives.extend(zip(started, [buffer]))

@@ -9,10 +9,11 @@ import zlib
 from typing import NamedTuple
 
 from ringcoll._errors import RingError, RingTimeoutError
+from ringcoll._health.deadlines import Activity
 from ringcoll._health.notices import Broken
 from ringcoll._runtime.clock import awake_seconds
 from ringcoll._runtime.lock import Lock
-from ringcoll._runtime.name_service import NameService, departure_topic
+from ringcoll._transport.mpi.name_service import NameService, departure_topic
 
 _MOST_RANKS_BLAMED = 15  # an entry must fit in 200 characters
 # Once all have arrived, a rank that leaves has most likely finished ahead of this one.
@@ -47,8 +48,8 @@ class Attempt:
         self._announced = self._reported = False
         self._deserted_at: float | None = None
 
-    def activity(self) -> tuple[int, str, bool]:
-        return 0, self._label, False
+    def activity(self) -> Activity:
+        return Activity(0, self._label)
 
     def check(self, peer: int | None) -> None:
         if time.monotonic() < self._next_look:

@@ -1,23 +1,24 @@
-"""What happens when a ring closes, and when the process exits, finalizes MPI or forks."""
+"""What happens to the rings when the process exits, finalizes MPI or forks."""
 
 import atexit
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from ringcoll._errors import RingError, summarize
-from ringcoll._health.monitor import Monitor
+from ringcoll._health.life import open_rings
+from ringcoll._health.monitor import closed_rings, free_closed_rings
 from ringcoll._runtime.callbacks import callback_thread
 from ringcoll._runtime.clock import awake_seconds
 from ringcoll._runtime.forks import exit_without_finalizing, flush_output
 from ringcoll._runtime.future import report_unread_futures
 from ringcoll._runtime.launcher import note_fork
-from ringcoll._runtime.mpi import keep_forever, on_start, running_mpi
-from ringcoll._runtime.name_service import NameService, departure_topic
+from ringcoll._runtime.leak import keep_forever
+from ringcoll._transport.mpi.library import on_start, running_mpi
+from ringcoll._transport.mpi.name_service import NameService, departure_topic
 
 # Time for the others to hear the news and print their errors, before a launcher ends them.
 _LINGER_SECONDS = 1.0
@@ -28,10 +29,6 @@ _VICTIM_SECONDS = 0.5
 _ABORT_SECONDS = 2
 _CALLBACK_SECONDS = 5.0
 
-# For each open ring, what stops it taking calls. It is given the reason, or None after a fork.
-open_rings: dict[Monitor, Callable[[str | None], None]] = {}
-backlogs: dict[Monitor, Callable[[], None]] = {}
-closed_rings: list[Monitor] = []
 _forked = False
 _finalize_may_hang = False
 
@@ -39,19 +36,6 @@ _finalize_may_hang = False
 def distrust_finalize() -> None:
     global _finalize_may_hang
     _finalize_may_hang = True
-
-
-def free_closed_rings() -> None:
-    """Free the communicators that every rank has left."""
-    for monitor in list(closed_rings):
-        try:
-            closed_rings.remove(monitor)
-        except ValueError:  # another thread has it
-            continue
-        if not monitor.is_quiet():
-            closed_rings.append(monitor)
-        else:
-            monitor.comm.Free()
 
 
 @cache
@@ -82,12 +66,12 @@ def _at_exit() -> None:
 def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
     """Tell the other ranks. False if MPI_Finalize would wait for ever on a rank that is silent."""
     world, names = mpi.COMM_WORLD, NameService(mpi)
-    all_will_hear = any(monitor.ranks == world.Get_size() for monitor in open_rings)
-    for drain in list(backlogs.values()) if not error else ():
-        drain()
+    all_will_hear = any(ring.size == world.Get_size() for ring in list(open_rings.values()))
+    for ring in list(open_rings.values()) if not error else ():
+        ring.drain()
     callback_thread.drain(0 if error else _CALLBACK_SECONDS)
-    for stop in list(open_rings.values()):
-        stop(reason)
+    for ring in list(open_rings.values()):
+        ring.stop(reason)
     names.publish(departure_topic(world.Get_rank()), reason)
     grace = _LINGER_SECONDS if error else _LATE_RANK_SECONDS
     safe = _linger_on_rings(grace, spare_others=not error)
@@ -111,9 +95,9 @@ def _linger_on_rings(grace: float, spare_others: bool) -> bool:
     start = awake_seconds()
     while waiting := [monitor for monitor in list(closed_rings) if not monitor.is_quiet()]:
         timeouts = [
-            (set(monitor.present()), set(monitor.broken.ranks))
+            (set(monitor.present()), set(monitor.life.broken.ranks))
             for monitor in waiting
-            if monitor.broken and monitor.broken.timed_out
+            if monitor.life.broken and monitor.life.broken.timed_out
         ]
         silent = any(present & blamed for present, blamed in timeouts)
         # An abort must not cut short a rank that is dealing with the error.
@@ -142,8 +126,8 @@ def _after_fork_in_child() -> None:
         return
     _forked = True
     note_fork()
-    for stop in list(open_rings.values()):
-        stop(None)
+    for ring in list(open_rings.values()):
+        ring.inherit()
     exit_without_finalizing()
 
 

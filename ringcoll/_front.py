@@ -1,0 +1,68 @@
+"""All that the front ends may use of the core, besides its public names."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Protocol
+
+from ringcoll._algorithms.layout import Shape, balanced
+from ringcoll._arrays.elements import Array
+from ringcoll._arrays.staging import on_these_streams, to_host, write
+from ringcoll._arrays.torch_tensors import overlapping, view, wants_grad
+from ringcoll._caller import call_site, deferred_site
+from ringcoll._calls import functions
+from ringcoll._calls.functions import Function
+from ringcoll._calls.op_names import resolve_op
+from ringcoll._calls.options import integer, read_options, read_sizes
+from ringcoll._calls.shapes import ANY, RULES, Lengths, Split, lengths_of, split_of
+from ringcoll._errors import log, name_ranks, summarize
+from ringcoll._ops import Op
+from ringcoll._ring import Ring, communicator_for, mpi_comm_of
+from ringcoll._runtime.clock import awake_seconds
+from ringcoll._runtime.launcher import parent_place
+from ringcoll._runtime.leak import keep_forever
+from ringcoll._runtime.lock import Lock
+from ringcoll._settings import Settings
+from ringcoll._trace.collector import Collector
+from ringcoll._trace.recorder import recorder
+from ringcoll._transport.mpi.communicators import comm_of_members, when_freed
+from ringcoll._transport.mpi.library import allows_threads, launched_size, load_mpi
+from ringcoll._transport.mpi.messages import Delivery, Messages
+from ringcoll._transport.topology import Topology
+
+
+class Core(Protocol):
+    """What stands behind a ring."""
+
+    rank: int
+    size: int
+    topology: Topology
+    # It takes a Function, x, out, a name, and the options that _calls/options.py reads.
+    call: Callable[..., Any]
+
+    @property
+    def settings(self) -> Settings: ...
+    def set_timeout(self, seconds: float) -> None: ...
+    def submit(self, task: Callable[[], Any]) -> Future[Any]: ...
+    def share(self, value: object, name: str | None = None) -> list[Any]: ...
+    def refuse(self, error: Exception, doing: str) -> Exception: ...
+
+
+def core_of(comm: object, doing: str = "") -> Core:
+    return communicator_for(comm, doing)
+
+
+def ring_of_members(parent: object, members: list[int], **settings: Any) -> Ring:
+    """A ring of some of `parent`'s ranks, in the order given. Only they call this."""
+    with comm_of_members(mpi_comm_of(parent), members) as comm:
+        return Ring(comm, **settings)
+
+
+def messages_of(ring: Ring) -> Messages:
+    core = ring._communicator
+    return Messages(mpi_comm_of(ring), core.monitor, core.connection.waiter, core.give_up)
+
+
+def split_for(function: Function, shape: Shape, ranks: int, **options: Any) -> Split:
+    """What a call would do to an input of this shape. It raises what the call would."""
+    assert function.collective
+    return split_of(shape, RULES[function.collective], read_options(ranks, options), ranks)
