@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from ringcoll._arrays.elements import Array
+from ringcoll._caller import call_site
 from ringcoll._calls.functions import (
     ALL_GATHER,
     ALL_TO_ALL,
@@ -28,12 +29,12 @@ from ringcoll._calls.functions import (
     SCAN,
     SCATTER,
 )
+from ringcoll._calls.snapshot import task_for
 from ringcoll._communicator import Stats
 from ringcoll._ops import Op, Sum
 from ringcoll._ring import Ring, communicator_for, place_in
 from ringcoll._ring import world as _world
 from ringcoll._runtime.torch_compile import hide_from_torch_compile
-from ringcoll._submit import submit_to
 
 if TYPE_CHECKING:
     import numpy as np
@@ -277,7 +278,13 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
         comm, doing, kwargs.get("name")
     )
     try:
-        return submit_to(ring, collective, args, kwargs, doing, is_ours)
+        try:
+            task = task_for(collective, args, kwargs, is_ours)
+        except BaseException as error:
+            if is_ours:
+                ring.refuse_later(error, doing)
+            raise
+        return ring.submit(task, call_site(), doing if is_ours else None)
     except BaseException as error:
         ring.abandon_unless_told(error)  # an interrupt, before or after the call was queued
         raise

@@ -1,18 +1,18 @@
 """Where in the user's program a call was made."""
 
 import sys
-from contextvars import ContextVar
+from threading import get_ident
 from types import FrameType
 
-# Set by whoever runs a call on another thread's behalf.
-deferred_site: ContextVar[str | None] = ContextVar("deferred_site", default=None)
+# By thread. Whoever runs a call on another thread's behalf sets it.
+deferred_sites: dict[int, str | None] = {}
 
 
 def call_site() -> str:
     """'file:line' of the innermost frame that belongs to neither ringcoll nor torch."""
-    if site := deferred_site.get():
+    if site := deferred_sites.get(get_ident()):
         return site
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("ringcoll.", "torch.")):
+    while frame.f_globals.get("__name__", "").startswith(("ringcoll.", "torch.")) and frame.f_back:
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -36,7 +36,7 @@ from ringcoll._health.notices import Broken
 from ringcoll._runtime import callbacks
 from ringcoll._runtime.launcher import HELPER
 from ringcoll._runtime.leak import keep_forever
-from ringcoll._runtime.queue import CallQueue, Place
+from ringcoll._runtime.queue import CallQueue, Place, Task
 from ringcoll._settings import Settings, read_settings
 from ringcoll._trace.recorder import recorder
 from ringcoll._transport.connection import Connection
@@ -91,7 +91,7 @@ class Communicator:
             self._dispatcher = native.Dispatcher(*steps, entries, detours, plans, Arguments, *ways)
         self.call: Callable[..., Any] = self._dispatcher.call
         self.calls: Callable[[], int] = partial(getattr, self._dispatcher, "calls")
-        self._queue = CallQueue(entries, self._id, self.calls)
+        self._queue = CallQueue(entries, self._id, self.calls, self._task_failed)
         open_rings[self.life] = self
 
     @property
@@ -107,24 +107,26 @@ class Communicator:
         timeout = read_settings({"timeout": seconds}).timeout
         self.connection.waiter.settings = self.settings._replace(timeout=timeout)
 
-    def submit(self, task: Callable[[], Any], waiter_may_run: bool = False) -> Future[Any]:
+    def submit(self, task: Task, site: str = "", only_call: str | None = None) -> Future[Any]:
         """Run `task` in the ring's thread, after earlier calls and before later ones."""
         if self.life.refusals or not self._allows_threads:
             self.life.check_open()
             raise RingError("background calls need MPI at thread level MULTIPLE, mpi4py's default")
-        return self._queue.submit(task, waiter_may_run)
+        return self._queue.submit(task, site, only_call)
 
     def drain(self) -> None:
         self._queue.drain()
 
     def refuse(self, error: Exception, doing: str) -> Exception:
         """Take part in a call only to report `error`, which is returned for raising."""
-        self.send_refusal(Refusal.because(error, doing), doing)
+        self._send_refusal(Refusal.because(error, doing), doing)
         return error
 
-    def send_refusal(self, refusal: Refusal, doing: str) -> None:
-        with suppress(Refused):
-            self.call(Function(doing, None), refusal, None, None)
+    def refuse_later(self, error: BaseException, doing: str) -> None:
+        """The same, in the background, for a submitted call that has failed at once."""
+        with suppress(RingError):  # the ring is broken or closed, as its next call will say
+            self.submit(partial(self._refuse_quietly, Refusal.because(error, doing), doing))
+        mark_in_step(error)
 
     def abandon(self, error: BaseException) -> None:
         """`error` has cut a call short on this rank alone. The calls before it still finish."""
@@ -204,6 +206,21 @@ class Communicator:
         self.life.move(INHERITED, HELPER)
         self._queue.disown(RingError(HELPER))
         del open_rings[self.life]
+
+    def _send_refusal(self, refusal: Refusal, doing: str) -> None:
+        with suppress(Refused):
+            self.call(Function(doing, None), refusal, None, None)
+
+    def _refuse_quietly(self, refusal: Refusal, doing: str) -> None:
+        with suppress(RingError):
+            self._send_refusal(refusal, doing)
+
+    def _task_failed(self, only_call: str | None, error: BaseException, calls_before: int) -> None:
+        """One that fails on this rank alone still takes its turn, to tell the others."""
+        if only_call and self.calls() == calls_before:
+            self._refuse_quietly(Refusal.because(error, only_call), only_call)
+        elif not (only_call or is_in_step(error)):  # it may have left any number of calls out
+            self.abandon(error)
 
     def _leave(self, reason: str, in_use: bool = False) -> None:
         """`in_use` means that another thread is inside a call, and still needs the buffers."""

@@ -8,7 +8,7 @@ from ringcoll._algorithms.layout import Shape, balanced
 from ringcoll._arrays.elements import Array
 from ringcoll._arrays.staging import on_these_streams, to_host, write
 from ringcoll._arrays.torch_tensors import overlapping, view, wants_grad
-from ringcoll._caller import call_site, deferred_site
+from ringcoll._caller import call_site, deferred_sites
 from ringcoll._calls import functions
 from ringcoll._calls.functions import Function
 from ringcoll._calls.op_names import resolve_op

@@ -1,6 +1,7 @@
 """A submitted call's arguments as they are now, whatever the caller does to them later."""
 
-from collections import deque
+import sys
+from collections import UserList, deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import repeat
@@ -10,29 +11,34 @@ import numpy as np
 
 from ringcoll._arrays.containers import deeper, maker_of
 from ringcoll._arrays.recording import refuse_recording
-from ringcoll._arrays.torch_tensors import is_tensor, wants_grad
+from ringcoll._arrays.staging import on_these_streams
+from ringcoll._arrays.torch_tensors import in_this_grad_mode, is_tensor, wants_grad
 
 
-def of_call(
-    collective: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]
+def task_for(
+    function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any], is_ours: bool
 ) -> Callable[[], Any]:
-    """It takes over `options`."""
+    """It takes over `options`. The arguments of the user's own function are left as they are."""
     out = options.get("out")
-    for key, value in options.items():
-        options[key] = _of_arrays(value) if key in ("x", "xs", "out") else _of_option(value)
-    if args:
-        args = (_of_arrays(args[0]), *map(_of_option, args[1:]))
-    task = partial(collective, *args, **options)
-    return task if out is None else partial(_with_out, task, options["out"], out)
+    if is_ours and options:
+        for key, value in options.items():
+            options[key] = _of_arrays(value) if key in ("x", "xs", "out") else _of_option(value)
+    if is_ours and args:
+        first = (_of_arrays(args[0]),)
+        args = first if len(args) == 1 else (*first, *map(_of_option, args[1:]))
+    task: Callable[[], Any] = partial(function, *args, **options)
+    if is_ours and out is not None:
+        task = partial(_with_out, task, options["out"], out)
+    return on_these_streams(in_this_grad_mode(task)) if "torch" in sys.modules else task
 
 
 def _of_arrays(value: Any, depth: int = 0) -> Any:
     """The same memory, in containers and views of its own."""
     if type(value) is np.ndarray:
         return value.view()
-    if isinstance(value, list | tuple | Mapping | deque):
+    if isinstance(value, list | tuple | Mapping | deque | UserList):
         members = value.values() if isinstance(value, Mapping) else value
-        make = deque if isinstance(value, deque) else maker_of(value)
+        make = deque if isinstance(value, deque | UserList) else maker_of(value)
         return make(list(map(_of_arrays, members, repeat(deeper(depth)))))
     refuse_recording(value)  # which the ring's thread would not notice
     return value.detach() if is_tensor(value) and not wants_grad([value]) else value

@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from ringcoll._errors import log, summarize
@@ -20,25 +23,27 @@ Callback = Callable[[Future[Any]], object]
 _unread: dict[weakref.ref[CallFuture], str] = {}
 
 
+class _Sleeper(SimpleQueue[Any]):
+    """One of a future's waiters, as concurrent.futures.wait has them."""
+
+    add_result = add_exception = SimpleQueue.put
+
+
 class CallFuture(Future[Any]):
     """A Future that stays sound if a signal handler raises in the middle of any of its methods.
 
     Future's own Condition is written in Python, and is left locked by a KeyboardInterrupt at the
-    wrong moment. So this class uses bare locks, under the names that concurrent.futures.wait reads.
+    wrong moment. So this class uses a bare lock, under the names that concurrent.futures.wait reads.
     It is running from the start: cancelling on one rank would leave the others waiting.
     """
 
     _result: Any = None
     _exception: BaseException | None = None
     _state = "RUNNING"
-    site: str | None = None  # where the call was submitted
-
-    def __init__(self) -> None:
-        self._condition: Any = Lock()
-        self._waiters: list[Any] = []
-        self._callbacks: list[Callback] = []
-        self._unfinished = threading.Lock()
-        self._unfinished.acquire()
+    _condition: Any = Lock()  # one for all, since it is held only for moments
+    _waiters: list[Any]
+    _callbacks: tuple[Callback, ...] = ()
+    site: str  # where the call was submitted
 
     def result(self, timeout: float | None = None) -> Any:
         if (error := self.exception(timeout)) is not None:
@@ -54,14 +59,16 @@ class CallFuture(Future[Any]):
 
     def wait(self, timeout: float | None) -> bool:
         """Whether it has finished within `timeout` seconds."""
-        # Acquiring inside `extend` records the outcome with no gap for a signal handler.
-        acquired: list[bool] = []
-        seconds = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
+        sleeper = _Sleeper()
+        seconds = None if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
         try:
-            acquired.extend(map(self._unfinished.acquire, [True], [seconds]))
+            self._waiters.append(sleeper)
+            if self._state != "FINISHED":
+                with suppress(Empty):
+                    sleeper.get(timeout=seconds)
         finally:
-            if acquired == [True]:
-                self._unfinished.release()
+            with self._condition, suppress(ValueError):
+                self._waiters.remove(sleeper)
         return self._state == "FINISHED"
 
     def origin(self) -> Origin:
@@ -72,12 +79,12 @@ class CallFuture(Future[Any]):
         callback_thread.start()
         with self._condition:
             if self._state != "FINISHED" or self._callbacks:  # it must not overtake those
-                self._callbacks.append(fn)
+                self._callbacks += (fn,)
                 return
         self._invoke(fn, Exception)
 
-    def finish(self) -> None:
-        """Publish the result or the exception. After an interruption, call it again."""
+    def finish(self, queue: deque[Any]) -> None:
+        """Publish the result or the exception, and leave the queue. It may be called again."""
         with self._condition:
             if self._state != "FINISHED":
                 if self._exception is not None:
@@ -86,17 +93,18 @@ class CallFuture(Future[Any]):
                         f"{summarize(self._exception)}"
                     )
                 self._state = "FINISHED"
-                self._unfinished.release()
             for waiter in self._waiters:
                 (waiter.add_result if self._exception is None else waiter.add_exception)(self)
             if self._callbacks:
                 callback_thread.due.put(self._run_callbacks)
+            if self in queue:
+                queue.remove(self)
 
     def _run_callbacks(self) -> None:
         while self._callbacks:
             self._invoke(self._callbacks[0], BaseException)
             with self._condition:
-                del self._callbacks[0]
+                self._callbacks = self._callbacks[1:]
 
     def _invoke(self, callback: Callback, logged: type[BaseException]) -> None:
         try:
@@ -116,4 +124,9 @@ def report_unread_futures() -> None:
         _report_unread(future)
 
 
-os.register_at_fork(after_in_child=_unread.clear)  # the parent reports them
+def _after_fork_in_child() -> None:
+    CallFuture._condition = Lock()
+    _unread.clear()  # the parent reports them
+
+
+os.register_at_fork(after_in_child=_after_fork_in_child)

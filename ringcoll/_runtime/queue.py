@@ -13,17 +13,17 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from threading import get_ident
 from typing import Any, TypeVar
 
-from ringcoll._caller import call_site, deferred_site
-from ringcoll._errors import RingError
-from ringcoll._runtime.callbacks import Origin
+from ringcoll._caller import deferred_sites
+from ringcoll._runtime.callbacks import Origin, current_origin, origins, run_from
 from ringcoll._runtime.future import CallFuture
-from ringcoll._runtime.lock import Lock
 
 Result = TypeVar("Result")
+Task = Callable[[], Any]
 
 _LOOK_AGAIN_SECONDS = 0.05
 # Waking a thread costs more than a small call. While waiters run their own calls, the background
@@ -34,22 +34,26 @@ _POLL_SECONDS = 0.001
 class Place(CallFuture):
     """A place in the queue. With no task, a blocking call holds it."""
 
-    task: Callable[[], Any] | None = None
     thread = 0  # the one that is running it, or that waits to
     runner = 0  # the same, while it runs a task. csrc/py_dispatcher.c reads it.
-    waiter_may_run = False
     number = 0  # of its first call on the ring
-    queue: CallQueue
+
+    def __init__(
+        self, queue: CallQueue, task: Task | None, site: str, only_call: str | None
+    ) -> None:
+        self.queue, self.task, self.site, self.only_call = queue, task, site, only_call
+        self.submitter = current_origin() if origins else None
+        self._waiters = []
 
     def result(self, timeout: float | None = None) -> Any:
-        if timeout is None and self.waiter_may_run and self.task:
+        if timeout is None and self.only_call and self.task:
             self.queue.run_if_first(self, True)
         if self._state == "FINISHED" and self._exception is None:
             return self._result
         return super().result(timeout)
 
     def origin(self) -> Origin:
-        return Origin(*self.queue.ring, self.number, str(self.site))
+        return Origin(*self.queue.ring, self.number, self.site)
 
     def wait(self, timeout: float | None) -> bool:
         self.queue.wake()
@@ -57,23 +61,28 @@ class Place(CallFuture):
 
 
 class CallQueue:
-    """`ring` is its name and members. `progress` counts the calls that other ranks know of."""
+    """`ring` is its name and members. `progress` counts the calls that other ranks know of.
+
+    `on_failure` takes a failed task's place. It gets its `only_call`, its error, and the
+    progress before it.
+    """
 
     def __init__(
-        self, entries: deque[Place], ring: tuple[str, list[int]], progress: Callable[[], int]
+        self,
+        entries: deque[Place],
+        ring: tuple[str, list[int]],
+        progress: Callable[[], int],
+        on_failure: Callable[[str | None, BaseException, int], None],
     ) -> None:
         self.entries = entries  # the first stays until it has finished
-        self.ring, self._progress = ring, progress
-        self._claiming = Lock()
+        self.ring, self._progress, self._on_failure = ring, progress, on_failure
         self._signals: SimpleQueue[None] = SimpleQueue()
         self._started = self._asleep = self._waiter_ran = self._stopped = False
 
-    def submit(self, task: Callable[[], Any], waiter_may_run: bool = False) -> Future[Any]:
-        """Calls that `task` makes run in its place. If the waiter may run it, it may be started
-        twice, and so must have no effect before its first call."""
-        entry = Place()
-        entry.queue, entry.task, entry.waiter_may_run = self, task, waiter_may_run
-        entry.site = call_site()
+    def submit(self, task: Task, site: str = "", only_call: str | None = None) -> Future[Any]:
+        """Calls that `task` makes run in its place. If it does nothing but make `only_call`, the
+        thread that waits for it may run it, and it may be started twice."""
+        entry = Place(self, task, site, only_call)
         try:
             self.entries.append(entry)
         finally:
@@ -89,8 +98,8 @@ class CallQueue:
     def run(self, function: Callable[[], Result]) -> Result:
         """Call `function` in this thread, after the earlier calls and before the later ones."""
         entries, thread = self.entries, get_ident()
-        own = Place()
-        own.queue, own.thread = self, thread
+        own = Place(self, None, "", None)
+        own.thread = thread
         try:
             entries.append(own)
             while (first := entries[0]) is not own:
@@ -98,7 +107,7 @@ class CallQueue:
             return function()
         finally:
             own.thread = 0
-            self._remove(own)
+            own.finish(entries)
 
     def runs_task_here(self) -> bool:
         return bool((first := self._first()) and first.runner == get_ident())
@@ -115,9 +124,9 @@ class CallQueue:
     def disown(self, error: Exception) -> None:
         """In a forked child, where no thread is left to run the calls."""
         while self.entries:
-            entry = self.entries.popleft()
-            entry._condition, entry._exception, entry.task = Lock(), error, None
-            entry.finish()
+            entry = self.entries[0]
+            entry._exception, entry.task = error, None
+            entry.finish(self.entries)
             entry.exception()  # it counts as read
 
     def wake(self) -> None:
@@ -131,46 +140,44 @@ class CallQueue:
 
     def run_if_first(self, entry: Place, in_waiter: bool = False) -> bool:
         """False if it is not first, or another thread has it."""
-        thread, claimed = get_ident(), False
+        thread, claimed, entries = get_ident(), False, self.entries
+        site = deferred_sites.get(thread)
         try:
-            with self._claiming:
-                if not entry.thread and self._first() is entry:
+            with entry._condition:  # entries leave the queue only under it
+                if not entry.thread and entries and entries[0] is entry:
                     entry.thread, claimed = thread, True
+            if claimed and entry.task:
+                self._waiter_ran, before = in_waiter, self._progress()
+                entry.runner, entry.number, deferred_sites[thread] = thread, before + 1, entry.site
+                try:
+                    entry._result, entry.task = (
+                        run_from(entry.submitter, entry.task)
+                        if origins or entry.submitter
+                        else entry.task(),
+                        None,
+                    )
+                except BaseException as error:
+                    entry._exception = error
+                    try:
+                        run_from(
+                            entry.submitter,
+                            partial(self._on_failure, entry.only_call, error, before),
+                        )
+                    except BaseException as later:
+                        entry._exception = later
+                        # Dropping the call on this rank alone would pair the next one wrongly, so
+                        # an interrupted waiter leaves it to the background thread.
+                        if in_waiter and self._progress() == before:
+                            entry._exception = None
+                            raise
+                    entry.task = None
             if claimed:
-                self._waiter_ran = in_waiter
-                self._execute(entry, in_waiter)
-                self._remove(entry)
+                entry.finish(entries)
         finally:
             if claimed:
-                entry.thread = 0
+                entry.thread, entry.runner, deferred_sites[thread] = 0, 0, site
             del entry  # or its exception would keep it alive through this frame, unreported
         return claimed
-
-    def _execute(self, entry: Place, in_waiter: bool) -> None:
-        if not entry.task:
-            return
-        before, site = self._progress(), deferred_site.get()
-        try:
-            deferred_site.set(entry.site)
-            entry.runner = entry.thread
-            entry._result, entry.task = entry.task(), None
-        except BaseException as error:
-            # The waiter may have been interrupted. Dropping the call on this rank alone would
-            # pair the next one wrongly, so it is left for the background thread.
-            if in_waiter and self._progress() == before and not isinstance(error, RingError):
-                raise
-            entry._exception, entry.task = error, None
-        finally:
-            entry.runner, entry.number = 0, before + 1
-            del entry  # as in `run_if_first`
-            deferred_site.set(site)
-
-    def _remove(self, entry: Place) -> None:
-        entry.finish()
-        try:  # noqa: SIM105 (`suppress` would be a tenth of a small submitted call)
-            self.entries.remove(entry)
-        except ValueError:
-            pass
 
     def _first(self) -> Place | None:
         try:
@@ -180,7 +187,7 @@ class CallQueue:
 
     def _wait_for(self, first: Place) -> None:
         if not first.thread and not first.task:  # its owner was interrupted
-            self._remove(first)
+            first.finish(self.entries)
         elif first.wait(_LOOK_AGAIN_SECONDS):
             time.sleep(0)  # so that its thread can take it off the queue
 

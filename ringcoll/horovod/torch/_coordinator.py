@@ -17,7 +17,7 @@ from ringcoll._front import (
     awake_seconds,
     call_site,
     core_of,
-    deferred_site,
+    deferred_sites,
     log,
     name_ranks,
     recorder,
@@ -138,7 +138,7 @@ class Coordinator:
                         raise HorovodInternalError(_SHUT_DOWN)
                     fresh = [(key, self._pending[key].request) for key in self._unannounced]
                     self._unannounced.clear()
-                    deferred_site.set(self._describe_pending())
+                    deferred_sites[threading.get_ident()] = self._describe_pending()
                 news = News([(key, each.summary()) for key, each in fresh], self._check_stalls())
                 eventful = self._ledger.exchange(news)
                 pause = 0 if eventful else min(2 * pause or _SHORTEST_PAUSE, _LONGEST_PAUSE)
