@@ -32,7 +32,7 @@ from ringcoll._calls.functions import (
 from ringcoll._calls.snapshot import task_for
 from ringcoll._communicator import Stats
 from ringcoll._ops import Op, Sum
-from ringcoll._ring import Ring, communicator_for, place_in
+from ringcoll._ring import Ring, communicator_for, place_in, way_in
 from ringcoll._ring import world as _world
 from ringcoll._runtime.torch_compile import hide_from_torch_compile
 
@@ -58,8 +58,8 @@ def allreduce(
     name: str | None = None,
 ) -> Any:
     """Reduce `x` over the ranks. Every rank gets the same bits."""
-    ring = (comm is None and _world.communicator) or communicator_for(comm, "allreduce", name)
-    return ring.call(ALLREDUCE, x, out, name, op=op, wide=wide)
+    call = (comm is None and _world.call) or way_in(comm, "allreduce", name)
+    return call(ALLREDUCE, x, out, name, op=op, wide=wide)
 
 
 def reduce_scatter(
@@ -78,8 +78,8 @@ def reduce_scatter(
     The length must divide by the rank count, unless `sizes` is "balanced" (as numpy.array_split
     cuts) or a list of lengths, one per rank.
     """
-    ring = (comm is None and _world.communicator) or communicator_for(comm, "reduce_scatter", name)
-    return ring.call(REDUCE_SCATTER, x, out, name, op=op, axis=axis, sizes=sizes, wide=wide)
+    call = (comm is None and _world.call) or way_in(comm, "reduce_scatter", name)
+    return call(REDUCE_SCATTER, x, out, name, op=op, axis=axis, sizes=sizes, wide=wide)
 
 
 def all_gather(
@@ -95,16 +95,16 @@ def all_gather(
 
     With `return_sizes`, it returns the result and the list of those lengths.
     """
-    ring = (comm is None and _world.communicator) or communicator_for(comm, "all_gather", name)
-    return ring.call(ALL_GATHER, x, out, name, axis=axis, return_sizes=return_sizes)
+    call = (comm is None and _world.call) or way_in(comm, "all_gather", name)
+    return call(ALL_GATHER, x, out, name, axis=axis, return_sizes=return_sizes)
 
 
 def broadcast(
     x: Any, root: int = 0, *, out: Any = None, comm: Comm = None, name: str | None = None
 ) -> Any:
     """Give every rank the root's `x`. The others pass None, or one of its shape and dtype."""
-    ring = (comm is None and _world.communicator) or communicator_for(comm, "broadcast", name)
-    return ring.call(BROADCAST, x, out, name, root=root)
+    call = (comm is None and _world.call) or way_in(comm, "broadcast", name)
+    return call(BROADCAST, x, out, name, root=root)
 
 
 def all_to_all(
@@ -122,8 +122,8 @@ def all_to_all(
     `sizes` cuts this rank's `x`, as in `reduce_scatter`, and may differ between ranks. With a
     `concat_axis` other than `axis`, they must be equal, and the lengths along that may differ.
     """
-    ring = (comm is None and _world.communicator) or communicator_for(comm, "all_to_all", name)
-    return ring.call(ALL_TO_ALL, x, out, name, axis=axis, sizes=sizes, concat_axis=concat_axis)
+    call = (comm is None and _world.call) or way_in(comm, "all_to_all", name)
+    return call(ALL_TO_ALL, x, out, name, axis=axis, sizes=sizes, concat_axis=concat_axis)
 
 
 def reduce(
@@ -137,8 +137,8 @@ def reduce(
     name: str | None = None,
 ) -> Any:
     """The bits of `allreduce` on the root, and None on the other ranks."""
-    ring = (comm is None and _world.communicator) or communicator_for(comm, "reduce", name)
-    return ring.call(REDUCE, x, out, name, root=root, op=op, wide=wide)
+    call = (comm is None and _world.call) or way_in(comm, "reduce", name)
+    return call(REDUCE, x, out, name, root=root, op=op, wide=wide)
 
 
 def gather(
@@ -151,8 +151,8 @@ def gather(
     name: str | None = None,
 ) -> Any:
     """The result of `all_gather` on the root, and None on the other ranks."""
-    ring = (comm is None and _world.communicator) or communicator_for(comm, "gather", name)
-    return ring.call(GATHER, x, out, name, root=root, axis=axis)
+    call = (comm is None and _world.call) or way_in(comm, "gather", name)
+    return call(GATHER, x, out, name, root=root, axis=axis)
 
 
 def scatter(
@@ -166,8 +166,8 @@ def scatter(
     name: str | None = None,
 ) -> Any:
     """Give rank i chunk i of the root's `x`, cut as in `reduce_scatter`. Others may pass None."""
-    ring = (comm is None and _world.communicator) or communicator_for(comm, "scatter", name)
-    return ring.call(SCATTER, x, out, name, root=root, axis=axis, sizes=sizes)
+    call = (comm is None and _world.call) or way_in(comm, "scatter", name)
+    return call(SCATTER, x, out, name, root=root, axis=axis, sizes=sizes)
 
 
 def scan(
@@ -184,8 +184,8 @@ def scan(
 
     `exclusive` leaves this rank out, so that rank 0 gets the operation's identity.
     """
-    ring = (comm is None and _world.communicator) or communicator_for(comm, "scan", name)
-    return ring.call(SCAN, x, out, name, exclusive=exclusive, op=op, wide=wide)
+    call = (comm is None and _world.call) or way_in(comm, "scan", name)
+    return call(SCAN, x, out, name, exclusive=exclusive, op=op, wide=wide)
 
 
 def grouped_allreduce(
@@ -198,10 +198,8 @@ def grouped_allreduce(
     name: str | None = None,
 ) -> Any:
     """`allreduce` of each tensor in nested lists, tuples or dicts, fused into one pass."""
-    ring = (comm is None and _world.communicator) or communicator_for(
-        comm, "grouped_allreduce", name
-    )
-    return ring.call(GROUPED_ALLREDUCE, xs, out, name, op=op, wide=wide)
+    call = (comm is None and _world.call) or way_in(comm, "grouped_allreduce", name)
+    return call(GROUPED_ALLREDUCE, xs, out, name, op=op, wide=wide)
 
 
 def grouped_reduce_scatter(
@@ -216,37 +214,30 @@ def grouped_reduce_scatter(
     name: str | None = None,
 ) -> Any:
     """`reduce_scatter` of each tensor in nested lists, tuples or dicts, fused."""
-    ring = (comm is None and _world.communicator) or communicator_for(
-        comm, "grouped_reduce_scatter", name
-    )
-    return ring.call(
-        GROUPED_REDUCE_SCATTER, xs, out, name, op=op, axis=axis, sizes=sizes, wide=wide
-    )
+    call = (comm is None and _world.call) or way_in(comm, "grouped_reduce_scatter", name)
+    return call(GROUPED_REDUCE_SCATTER, xs, out, name, op=op, axis=axis, sizes=sizes, wide=wide)
 
 
 def grouped_all_gather(
     xs: Any, axis: int = 0, *, out: Any = None, comm: Comm = None, name: str | None = None
 ) -> Any:
     """`all_gather` of each tensor in nested lists, tuples or dicts, fused."""
-    ring = (comm is None and _world.communicator) or communicator_for(
-        comm, "grouped_all_gather", name
-    )
-    return ring.call(GROUPED_ALL_GATHER, xs, out, name, axis=axis)
+    call = (comm is None and _world.call) or way_in(comm, "grouped_all_gather", name)
+    return call(GROUPED_ALL_GATHER, xs, out, name, axis=axis)
 
 
 def grouped_broadcast(
     xs: Any, root: int = 0, *, out: Any = None, comm: Comm = None, name: str | None = None
 ) -> Any:
     """`broadcast` of each tensor in nested lists, tuples or dicts, fused."""
-    ring = (comm is None and _world.communicator) or communicator_for(
-        comm, "grouped_broadcast", name
-    )
-    return ring.call(GROUPED_BROADCAST, xs, out, name, root=root)
+    call = (comm is None and _world.call) or way_in(comm, "grouped_broadcast", name)
+    return call(GROUPED_BROADCAST, xs, out, name, root=root)
 
 
 def barrier(comm: Comm = None) -> None:
     """Return once every rank has called this."""
-    communicator_for(comm, "barrier").call(BARRIER, (), None, None)
+    call = (comm is None and _world.call) or way_in(comm, "barrier", None)
+    call(BARRIER, (), None, None)
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike = float, *, comm: Comm = None) -> Array:

@@ -84,11 +84,10 @@ class Communicator:
         steps = self._in_order, self.abandon, self._runner
         self._dispatcher = Dispatcher(*steps)
         if use_native:
-            # A traced call is timed in Python, and a callback's is told from others by its name.
-            detours = self.life.refusals, recorder.sinks, callbacks.origins
+            detours = entries, self.life.refusals, recorder.sinks, callbacks.origins
             ways = transport.run, transport.open, transport.whole_memory
             plans = PlainPlans(self.planner)
-            self._dispatcher = native.Dispatcher(*steps, entries, detours, plans, Arguments, *ways)
+            self._dispatcher = native.Dispatcher(*steps, *detours, plans, Arguments, *ways)
         self.call: Callable[..., Any] = self._dispatcher.call
         self.calls: Callable[[], int] = partial(getattr, self._dispatcher, "calls")
         self._queue = CallQueue(entries, self._id, self.calls, self._task_failed)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ringcoll._calls.functions import Function
 from ringcoll._communicator import Communicator, Stats
@@ -82,6 +83,9 @@ class _Attachment:
 
     def __init__(self) -> None:
         self.communicator: Communicator | None = None
+        self.call: Callable[..., Any] | None = (
+            None  # the communicator's, which is quicker from here
+        )
         self._connecting = Lock()
         self._never_made: tuple[str, list[int]] | None = None  # why, and the ranks at fault
 
@@ -91,6 +95,7 @@ class _Attachment:
                 reason, ranks = self._never_made
                 raise RingError(f"this communicator's ring was never made: {reason}", ranks)
             self.communicator = self.communicator or Communicator(MpiRendezvous(comm), {}, label)
+            self.call = self.communicator.call
             return self.communicator
 
     def give_up(self, error: BaseException) -> None:
@@ -124,6 +129,10 @@ def place_in(comm: object) -> tuple[int, int]:
     if comm is None and (place := parent_place()):
         return place
     return (parent := intracomm(comm)).rank, parent.size
+
+
+def way_in(comm: object, doing: str, name: object) -> Callable[..., Any]:
+    return (comm._communicator if type(comm) is Ring else communicator_for(comm, doing, name)).call
 
 
 def communicator_for(comm: object, doing: str, name: object = None) -> Communicator:

@@ -137,7 +137,7 @@ def _members(group: Any) -> Iterable[tuple[int | str, int, Any, Any]]:
 def _member_of(group: Any, key: Any) -> Any:
     if isinstance(group, Mapping):
         return group.get(key)
-    is_there = isinstance(group, list | tuple) and isinstance(key, int) and key < len(group)
+    is_there = isinstance(group, list | tuple) and key in range(len(group))
     return group[key] if is_there else None
 
 

@@ -58,7 +58,7 @@ def read_input(value: Any) -> Operand:
 
 def _refuse_changed(value: Any, dtype: np.dtype[Any]) -> None:
     """NumPy rounds a list's large ints to fit them with its other numbers, and trims strings."""
-    if type(value) not in PYTHON_SCALARS and is_stacked(value):
+    if type(value) is list or (type(value) not in PYTHON_SCALARS and is_stacked(value)):
         if not set(map(type, value)) <= {float, np.ndarray}:
             for member in value:
                 _refuse_changed(member, dtype)

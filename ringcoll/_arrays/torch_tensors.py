@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import import_module
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
@@ -23,9 +24,8 @@ def is_tensor(value: object) -> bool:
 
 
 def wants_grad(values: Iterable[object]) -> bool:
-    torch = sys.modules.get("torch")
-    flags = (getattr(value, "requires_grad", False) for value in values)
-    return bool(torch and any(flags) and torch.is_grad_enabled())
+    flags = map(getattr, values, repeat("requires_grad"), repeat(False))
+    return any(flags) and bool((torch := sys.modules.get("torch")) and torch.is_grad_enabled())
 
 
 def in_this_grad_mode(task: Callable[[], Any]) -> Callable[[], Any]:

@@ -3,9 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ringcoll._algorithms.choose import Collective
 from ringcoll._calls.adasum import AdasumCall
 from ringcoll._calls.buffers import Buffers
 from ringcoll._calls.describe import Description
@@ -14,9 +11,8 @@ from ringcoll._calls.plan import Planner
 from ringcoll._calls.shapes import Lengths
 from ringcoll._errors import LengthsError
 from ringcoll._extension import as_bytes, hash_bytes, hash_text
-from ringcoll._kernels.arithmetic import narrow
 from ringcoll._kernels.work import TensorCuts, Work
-from ringcoll._ops import Adasum, identity_of
+from ringcoll._ops import Adasum
 
 
 class Bound:
@@ -26,13 +22,9 @@ class Bound:
     _arriving: Lengths = ()
 
     def __init__(self, call: Description, planner: Planner, news: bytes | None) -> None:
-        self._call, self._rank = call, planner.me.rank
-        plan, rules, ranks, name = (
-            planner.plan(call.signature),
-            call.rules,
-            call.ranks,
-            call.arguments.name,
-        )
+        self._call, rules, rank, ranks = call, call.rules, planner.me.rank, call.ranks
+        self._plan = plan = planner.plan(call.signature)
+        name = call.arguments.name
         news = call.own_news() if news is None else news
         if call.lacks_input:
             call.adopt(news)
@@ -41,21 +33,21 @@ class Bound:
 
         lengths = words_of(news) if rules.joins else ()  # a row for each rank
         row, tensors, shapes = len(lengths) // ranks, [], []
-        if rules.joins and lengths[self._rank * row :][:row] != words_of(call.own_news()):
+        if rules.joins and lengths[rank * row :][:row] != words_of(call.own_news()):
             raise ValueError("another thread has changed the call's arguments")
         for index, (x, split) in enumerate(zip(call.inputs, call.splits)):
             if rules.joins:
-                self._arriving = lengths[self._rank if split.cut == split.joined else index :: row]
-            shapes.append(split.result_shape(self._rank, self._arriving))
+                self._arriving = lengths[rank if split.cut == split.joined else index :: row]
+            shapes.append(split.result_shape(rank, self._arriving))
             cuts = split.cuts(rules, ranks, shapes[-1], self._arriving)
             tensors.append(TensorCuts(plan.kernel(x.element), *cuts))
-        for rank, (sent, due) in enumerate(zip(self._arriving, call.options.arriving)):
+        for sender, (sent, due) in enumerate(zip(self._arriving, call.options.arriving)):
             if sent != due:
                 raise LengthsError(
-                    f"rank {rank} sends {sent} elements where {due} are expected", [rank]
+                    f"rank {sender} sends {sent} elements where {due} are expected", [sender]
                 )
 
-        self._buffers = buffers = Buffers(call, tensors, shapes, self._rank)
+        self._buffers = buffers = Buffers(call, tensors, shapes, rank)
         longest = None
         if rules.cuts and lengths != lengths[:row] * ranks:
             longest = call.splits[0].longest_exchanged(lengths) * tensors[0].kernel.itemsize
@@ -69,16 +61,8 @@ class Bound:
         """The result, once `work` is done."""
         if self._adasum:
             self._adasum.finish(run)
-        elif self._call.signature.collective is Collective.EXCLUSIVE_SCAN and not self._rank:
-            self._fill_with_identity()
+        elif self._plan.gives_identity:
+            element = self._call.inputs[0].element
+            self._buffers.outputs[0].view(element.storage)[...] = self._plan.identity(element)[0]
         result = self._buffers.result()
         return (result, list(self._arriving)) if self._call.options.return_sizes else result
-
-    def _fill_with_identity(self) -> None:
-        op, element = self._call.signature.op, self._call.inputs[0].element
-        assert op
-        if element.is_half:
-            identity = narrow(np.array([identity_of(op, np.dtype("f"))], "f"), element)[0]
-        else:
-            identity = identity_of(op, element.storage)
-        self._buffers.outputs[0].view(element.storage)[...] = identity

@@ -13,6 +13,7 @@ from ringcoll._arrays.operands import PYTHON_VALUE, Operand, read_input, read_ou
 from ringcoll._calls.functions import Function
 from ringcoll._calls.notes import read_roots_input, write_roots_input
 from ringcoll._calls.options import check_element, read_options, read_signature
+from ringcoll._calls.plan import Planner
 from ringcoll._calls.python_values import (
     Offer,
     Other,
@@ -96,6 +97,14 @@ class Description:
         if self.follows_root and not self.lacks_input:
             return write_roots_input(self.inputs[0], self.splits[0].lengths)
         return b""
+
+    def note(self, planner: Planner) -> bytes:
+        if not (self.is_exact and (self.rules.joins or self.follows_root)):
+            return b""
+        signature = planner.plan(self.signature).digest
+        if self.rules.joins:
+            return as_bytes([self.digest(signature)]) + self.own_news()
+        return as_bytes([signature]) + (self.own_news() if self.is_root else b"")
 
     def adopt(self, news: bytes) -> None:
         """Take the root's input for this rank's, which it lacks."""

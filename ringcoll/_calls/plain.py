@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ringcoll._algorithms.choose import Algorithm, Collective
+from ringcoll._algorithms.choose import Algorithm
 from ringcoll._algorithms.schedule import Schedule
 from ringcoll._arrays import torch_tensors
 from ringcoll._arrays.elements import element_of, has_gaps
@@ -32,13 +32,15 @@ class PlainPlans:
         if not function.collective:
             return None
         plan = self._planner.plan(signature := read_signature(function, self._ranks, given))
-        if plan.op == Adasum or (signature.collective, self._rank) == (
-            Collective.EXCLUSIVE_SCAN,
-            0,
-        ):
+        if plan.op == Adasum:
             return None
         most, dtype = integer_rule(signature.op, self._ranks)
-        roles = function.grouped, self._rank == signature.root, *RULES[signature.collective]
+        roles = (
+            function.grouped,
+            self._rank == signature.root,
+            plan.gives_identity,
+            *RULES[signature.collective],
+        )
         return plan, plan.digest, op_code(plan.op), *roles, most, -1 if dtype is None else dtype.num
 
     def kernel(self, plan: Plan, x: Any) -> tuple[Any, ...] | None:
@@ -49,6 +51,8 @@ class PlainPlans:
         dtype, packed = x.dtype if is_array else element.storage, b""
         if RULES[plan.signature.collective].only_root_reads:
             packed = write_type(element, dtype, None)
+        elif plan.gives_identity:
+            packed = plan.identity(element).tobytes()
         return (
             (element.digest, type_code, itemsize, room, has_gaps(dtype), packed) if in_c else None
         )

@@ -4,16 +4,19 @@ import math
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
+
 from ringcoll._algorithms.choose import Algorithm, Chooser, Collective
 from ringcoll._algorithms.schedule import Schedule
-from ringcoll._arrays.elements import Element
+from ringcoll._arrays.elements import Array, Element
 from ringcoll._calls.functions import Function
 from ringcoll._calls.options import Signature
 from ringcoll._extension import hash_text, native
+from ringcoll._kernels.arithmetic import narrow
 from ringcoll._kernels.kernel import Kernel, kernel_for, op_code
 from ringcoll._kernels.numpy_work import NumpyWork
 from ringcoll._kernels.work import TensorCuts, Work, compile_schedule
-from ringcoll._ops import Op
+from ringcoll._ops import Op, identity_of
 
 # Only a program that keeps making new ufuncs has more.
 _MOST_PLANS = 4096
@@ -27,6 +30,17 @@ class Plan:
         self._chooser, self._use_native, self.signature = chooser, use_native, signature
         self.digest = hash_text(f"{signature.function.name} {signature.facts()}")
         self.op = signature.op if chooser.me.size > 1 else None  # a rank that is alone only copies
+        self.gives_identity = (
+            signature.collective is Collective.EXCLUSIVE_SCAN and not chooser.me.rank
+        )
+
+    def identity(self, element: Element) -> Array:
+        """What an exclusive scan gives to rank 0."""
+        op = self.signature.op
+        assert op
+        if element.is_half:
+            return narrow(np.array([identity_of(op, np.dtype("f"))], "f"), element)
+        return np.array([identity_of(op, element.storage)], element.storage)
 
     def kernel(self, element: Element) -> Kernel:
         # Two ranks send no partial result.

@@ -61,7 +61,7 @@ class Runner:
             return Outcome(error=Refused())
         try:
             call = Description(arguments, self._rank, self._ranks, substitutes)
-            note = self._note(call)
+            note = call.note(self._planner)
             # The first opening may have to do without the data, and only spread the notes.
             is_known = call.is_exact and not (call.rules.joins or call.lacks_input)
             bound = Bound(call, self._planner, news) if is_known or news is not None else None
@@ -124,14 +124,6 @@ class Runner:
         except Exception as worded:
             error = worded
         return self.refuse(arguments, error)
-
-    def _note(self, call: Description) -> bytes:
-        digest = self._planner.plan(call.signature).digest
-        if call.is_exact and call.rules.joins:
-            return as_bytes([call.digest(digest)]) + call.own_news()
-        if call.is_exact and call.follows_root:
-            return as_bytes([digest]) + (call.own_news() if call.is_root else b"")
-        return b""
 
     def _tell(self, refusal: Refusal, name: Any) -> None:
         """Tell the other ranks why this one cannot take part."""

@@ -1,9 +1,10 @@
 """A lock that an exception from a signal handler cannot leave held."""
 
 import _thread
+import sys
 
 
-class Lock(_thread.RLock):  # type: ignore[misc]
+class _GuardedLock(_thread.RLock):  # type: ignore[misc]
     """Python 3.14 runs signal handlers after an `__enter__` written in C, and before the block
     that leads to `__exit__`. It runs none there after one written in Python."""
 
@@ -18,3 +19,6 @@ class Lock(_thread.RLock):  # type: ignore[misc]
             except RuntimeError:  # it was still waiting
                 pass
             raise
+
+
+Lock = _GuardedLock if sys.version_info >= (3, 14) else _thread.RLock

@@ -48,7 +48,7 @@ static bool give_output(Description *self, const Operand *x, Operand *out, int n
     return true;
 }
 
-static bool bind_tensor(Description *self, int64_t index, int64_t *guessed_bytes) {
+static inline bool bind_tensor(Description *self, int64_t index, int64_t *guessed_bytes, bool is_laid_out) {
     const Plan *plan = self->plan;
     const Operand *x = operand_in_order(self, INPUT, index);
     int ranks = self->plans.ranks;
@@ -56,7 +56,7 @@ static bool bind_tensor(Description *self, int64_t index, int64_t *guessed_bytes
     split_of(self, x, &split);
     Arriving arriving = plan->joins ? arriving_for(self, &split, index) : (Arriving){0};
     npy_intp shape[MOST_AXES];
-    for (int axis = 0; axis < split.ndim; axis++) shape[axis] = split.shape[axis];
+    copy_words(shape, split.shape, split.ndim);
     if (plan->cuts) shape[split.cut] = chunk_length(&split, self->plans.rank);
     if (plan->joins) shape[split.joined] = 0;
     for (int rank = 0; plan->joins && rank < ranks; rank++) {
@@ -72,6 +72,7 @@ static bool bind_tensor(Description *self, int64_t index, int64_t *guessed_bytes
     else if (self->operands.sides[OUTPUT].count) out = operand_at(&self->operands, OUTPUT, x - operand_at(&self->operands, INPUT, 0));
     if (out && !give_output(self, x, out, split.ndim, shape)) return false;
     self->work.arrays[INPUT][index] = x->data, self->work.arrays[OUTPUT][index] = out ? out->data : NULL;
+    if (is_laid_out) return true;
 
     Tensor *tensor = self->layout.tensors + index;
     int64_t unit = plan->op == COPY ? x->itemsize : 1; /* what is only moved is moved as bytes */
@@ -136,11 +137,23 @@ static int64_t longest_anywhere(const Description *self) {
     return rest * longest * (split.cut == split.joined ? 1 : longest_cut);
 }
 
+static bool start_layout(Description *self) {
+    const Plan *plan = self->plan;
+    Layout *layout = &self->layout;
+    layout->count = self->count, layout->op = plan->op;
+    layout->sides[INPUT].chunks = self->count && (plan->flattens || plan->cuts) ? self->plans.ranks : 1;
+    layout->sides[OUTPUT].chunks = self->count && (plan->flattens || plan->joins) ? self->plans.ranks : 1;
+    self->layouts_digest = self->memory.count = 0, self->work.layout = layout;
+    char *memory = EXTEND(&self->memory, layout_bytes(layout), char);
+    if (memory) place_layout(layout, self->work.arrays, memory);
+    return memory;
+}
+
 bool bind(Description *self, bool is_guess) {
     Plan *plan = self->plan;
     if (self->lacks_input && !adopt(self)) return false;
-    if (plan->joins && self->news.count != (self->note.count - 1) * self->plans.ranks) return false;
-    self->opening.digest.call = mix_bytes(mix(HASH_START, self->base), self->news.items, 8 * self->news.count);
+    if (plan->joins && !has_own_row(self, self->plans.rank)) return false;
+    self->opening.digest.call = mix_words(mix(HASH_START, self->base), self->news.items, self->news.count);
     if (!self->has_out) release_side(&self->operands, OUTPUT);
     if (!self->has_out && (plan->is_root || !plan->only_root_keeps)) {
         Operand *outputs = EXTEND(self->operands.sides + OUTPUT, self->count, Operand);
@@ -149,26 +162,22 @@ bool bind(Description *self, bool is_guess) {
     }
 
     Layout *layout = &self->layout;
-    layout->count = self->count, layout->op = plan->op;
-    layout->sides[INPUT].chunks = self->count && (plan->flattens || plan->cuts) ? self->plans.ranks : 1;
-    layout->sides[OUTPUT].chunks = self->count && (plan->flattens || plan->joins) ? self->plans.ranks : 1;
-    self->memory.count = 0;
-    char *memory = EXTEND(&self->memory, layout_bytes(layout), char);
-    if (!memory) return false;
-    self->work.layout = layout;
-    place_layout(layout, self->work.arrays, memory);
+    bool is_laid_out = self->memory.count && self->layouts_digest == self->opening.digest.call;
+    if (!is_laid_out && !start_layout(self)) return false;
     int64_t guessed_bytes = 0;
     bool is_limited = is_guess && !self->has_out && (plan->joins || self->lacks_input);
     for (int64_t index = 0; index < self->count; index++)
-        if (!bind_tensor(self, index, is_limited ? &guessed_bytes : NULL)) return false;
+        if (!bind_tensor(self, index, is_limited ? &guessed_bytes : NULL, is_laid_out)) return false;
     if (self->has_out && !outputs_are_separate(self)) return false;
-    fuse(layout);
+    if (is_laid_out) return true;
 
+    fuse(layout);
     int64_t longest = plan->cuts && plan->joins ? longest_anywhere(self) : -1;
     int algorithm = longest < 0 ? choose_schedule(&self->plans, plan, payload_bytes(layout), longest_chunk(layout))
                                 : choose_schedule(&self->plans, plan, INFINITY, longest);
     if (algorithm < 0) return false;
     self->schedule = plan->schedules[algorithm], self->work.schedule = plan->compiled[algorithm];
+    self->layouts_digest = self->opening.digest.call;
     return true;
 }
 
@@ -184,9 +193,17 @@ static PyObject *with_sizes(const Description *self, PyObject *result) {
     return Py_BuildValue("NN", result, sizes);
 }
 
+static void fill_with_identity(const Description *self, const Operand *output) {
+    const Operand *x = operand_at(&self->operands, INPUT, 0);
+    const char *identity = PyBytes_AsString(self->plan->kernels[x->type].packed);
+    for (int64_t i = product(shape_of(&self->operands, x), 0, x->ndim); i--;)
+        memcpy(output->data + i * x->itemsize, identity, x->itemsize);
+}
+
 PyObject *deliver(Description *self, PyObject *out) {
     Operands *operands = &self->operands;
     const Operand *outputs = operand_at(operands, self->output_side, 0);
+    if (self->plan->gives_identity) fill_with_identity(self, outputs);
     for (int64_t i = 0; self->has_out && i < self->count; i++)
         if (outputs[i].view && PyArray_CopyInto((PyArrayObject *)outputs[i].view, (PyArrayObject *)outputs[i].buffer) < 0)
             return NULL;

@@ -16,7 +16,7 @@ static bool read_lengths(Description *self, PyObject *value, Vector *vector) {
     int ranks = self->plans.ranks;
     int64_t *lengths = is_plain && PyObject_Size(value) == ranks ? EXTEND(vector, ranks, int64_t) : NULL;
     for (int rank = 0; lengths && rank < ranks; rank++) {
-        PyObject *item = array ? NULL : (PyList_CheckExact(value) ? PyList_GetItem : PyTuple_GetItem)(value, rank);
+        PyObject *item = array ? NULL : member_of(value, rank);
         if (array) lengths[rank] = ((int64_t *)PyArray_DATA(array))[rank];
         if (!(array || (item && read_integer(item, lengths + rank))) || lengths[rank] < 0) return false;
     }
@@ -28,9 +28,9 @@ static bool read_option(Description *self, Signature *signature, PyObject *key, 
     static const char *const names[] = {"op", "wide", "axis", "root", "sizes", "return_sizes", "concat_axis",
                                         "exclusive", "arriving", "may_overlap"};
     static PyObject *keys[OPTIONS];
+    for (int i = 0; !keys[OPTIONS - 1] && i < OPTIONS; i++) keys[i] = PyUnicode_InternFromString(names[i]);
     int option = 0;
-    while (option < OPTIONS && key != (keys[option] ? keys[option] : (keys[option] = PyUnicode_InternFromString(names[option]))))
-        option++;
+    while (option < OPTIONS && key != keys[option]) option++;
     switch (option) {
     case OP: return (signature->op = value);
     case WIDE: return PyBool_Check(signature->wide = value);
@@ -48,7 +48,7 @@ static bool read_option(Description *self, Signature *signature, PyObject *key, 
 }
 
 /* Sorting starts from the previous call's order, which is right if the keys have not changed. */
-static bool put_in_order(Description *self, Side side) {
+static inline bool put_in_order(Description *self, Side side) {
     int64_t count = self->operands.sides[side].count;
     Key *keys = keys_for(self->order + side, count, self->operands.has_keys);
     if (!keys || !self->operands.has_keys) return keys;
@@ -63,12 +63,18 @@ static inline bool add_word(Vector *words, int64_t word) {
     return added;
 }
 
+/* A root's news. The lengths of its chunks follow the shape, and then its dtype. */
+enum { KIND, NDIM, SHAPE };
+
 static bool write_roots_input(Description *self, const Operand *x, const Split *split, PyObject *packed) {
-    bool added = add_word(&self->note, x->kind) && add_word(&self->note, x->ndim);
-    for (int axis = 0; added && axis < x->ndim; axis++) added = add_word(&self->note, split->shape[axis]);
-    for (int rank = 0; added && split->cut != ANY && rank < self->plans.ranks; rank++)
-        added = add_word(&self->note, chunk_length(split, rank));
-    return added && append_words(&self->note, PyBytes_AsString(packed), PyBytes_Size(packed) / 8);
+    int chunks = split->cut == ANY ? 0 : self->plans.ranks;
+    int64_t *words = EXTEND(&self->note, SHAPE + x->ndim + chunks + Py_SIZE(packed) / 8, int64_t);
+    if (!words) return false;
+    words[KIND] = x->kind, words[NDIM] = x->ndim;
+    copy_words(words + SHAPE, split->shape, x->ndim);
+    for (int rank = 0; rank < chunks; rank++) words[SHAPE + x->ndim + rank] = chunk_length(split, rank);
+    copy_words(words + SHAPE + x->ndim + chunks, PyBytes_AsString(packed), Py_SIZE(packed) / 8);
+    return true;
 }
 
 /* It also gives each input its kernel, checks each output's, and writes this rank's news. */
@@ -109,7 +115,7 @@ static void address_note(Description *self) {
     self->opening.note_bytes = !plan->joins && !follows_root(plan) ? 0 : fits ? 8 * count : 16;
 }
 
-static bool read_side(Description *self, PyObject *value, Side side) {
+static inline bool read_side(Description *self, PyObject *value, Side side) {
     Operands *operands = &self->operands;
     return (self->plan->is_grouped ? read_group(operands, value, side) : read_value(operands, value, side, HASH_START)) &&
            put_in_order(self, side);
@@ -146,16 +152,16 @@ bool describe(Description *self, const Arguments *arguments) {
 }
 
 bool adopt(Description *self) {
-    enum { KIND, NDIM, SHAPE };
     const int64_t *words = self->news.items, chunks = self->plan->cuts ? self->plans.ranks : 0;
     if (words[NDIM] > MOST_AXES) return false;
-    int64_t packed = SHAPE + words[NDIM] + chunks;
-    PyObject *example = PyObject_CallFunction(self->plans.example, "Ly#", (long long)words[KIND], (const char *)(words + packed),
-                                              (Py_ssize_t)(8 * (self->news.count - packed)));
+    const int64_t *packed = words + SHAPE + words[NDIM] + chunks;
+    Py_ssize_t bytes = 8 * (words + self->news.count - packed);
+    uint64_t key = mix_words(mix(HASH_START, words[KIND]), packed, bytes / 8);
+    if (!self->example || key != self->example_key)
+        replace(&self->example, PyObject_CallMethod(self->plans.python, "example", "iy#", (int)words[KIND], packed, bytes));
+    self->example_key = key;
     release_side(&self->operands, INPUT);
-    bool is_plain = example && example != Py_None && read_side(self, example, INPUT);
-    Py_XDECREF(example);
-    if (!is_plain) return false;
+    if (!self->example || !read_side(self, self->example, INPUT)) return false;
     Operand *x = operand_at(&self->operands, INPUT, 0);
     x->kind = words[KIND], x->data = NULL;
     if (!self->has_own_sizes) self->sizes.count = 0;
@@ -183,4 +189,5 @@ void free_description(Description *self) {
     free_vectors(self);
     for (int i = 0; i < GUESSES; i++) free_vector(&self->guesses[i].news);
     clear_plans(&self->plans);
+    Py_CLEAR(self->example);
 }

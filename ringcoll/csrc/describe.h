@@ -35,7 +35,11 @@ typedef struct {
         Vector news;
     } guesses[GUESSES];
 
+    PyObject *example; /* of the type that a root last told of */
+    uint64_t example_key;
+
     Vector spans, span_order, memory; /* the last is the layout's */
+    uint64_t layouts_digest;          /* a call with the same one has the same layout */
     Layout layout;
     Work work;
     PyObject *schedule; /* borrowed from the plan */
@@ -49,6 +53,8 @@ void free_description(Description *self);
 
 /* In notes.c. */
 bool guess_news(Description *self);
+/* Whether a rank's row of the news is what this rank's note says. */
+bool has_own_row(const Description *self, int rank);
 /* After an opening, with an answer from `Runner.read_news` unless the notes lie in `host`. */
 bool read_news(Description *self, const Host *host, PyObject *runner);
 

@@ -11,6 +11,11 @@ static inline uint64_t mix(uint64_t hash, uint64_t word) {
     return hash ^ hash >> 32;
 }
 
+static inline uint64_t mix_words(uint64_t hash, const int64_t *words, int64_t count) {
+    while (count--) hash = mix(hash, *words++);
+    return hash;
+}
+
 /* Zeros fill the last word. */
 static inline uint64_t mix_bytes(uint64_t hash, const void *bytes, int64_t size) {
     for (int64_t at = 0; at < size; at += 8) {

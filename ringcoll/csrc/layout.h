@@ -62,11 +62,6 @@ static inline int64_t elements_in(const Cut *cut, int64_t chunk) {
     return cut->rows * (cut->starts[chunk + 1] - cut->starts[chunk]);
 }
 
-static inline int64_t array_bytes(const Layout *layout, int64_t tensor, Side side) {
-    const Tensor *each = layout->tensors + tensor;
-    return each->cuts[side].rows * each->cuts[side].starts[layout->sides[side].chunks] * each->itemsize;
-}
-
 static inline int64_t chunk_bytes(const Layout *layout, Side side, int64_t chunk) {
     int64_t row = chunk_on(layout, side, chunk) + 1;
     return layout->count ? layout->sides[side].ends[row * layout->count - 1] : 0;

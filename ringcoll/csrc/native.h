@@ -84,6 +84,11 @@ static inline char *memory_of(PyObject *memory, int64_t *bytes) {
     return view.buf;
 }
 
+/* Of an exact list or tuple. */
+static inline PyObject *member_of(PyObject *sequence, Py_ssize_t index) {
+    return (PyList_CheckExact(sequence) ? PyList_GetItem : PyTuple_GetItem)(sequence, index);
+}
+
 static inline int64_t integer_at(PyObject *tuple, Py_ssize_t index) {
     PyObject *item = PyTuple_GetItem(tuple, index);
     return item ? PyLong_AsLongLong(item) : -1;

@@ -8,27 +8,28 @@ enum { MOST_KEPT_WORDS = 4096 };
 
 /* Of all that this rank knows before the opening. */
 static uint64_t key_of(const Description *self) {
-    uint64_t key = mix_bytes(HASH_START, self->note.items, 8 * self->note.count);
+    uint64_t key = mix_words(HASH_START, self->note.items, self->note.count);
     if (!self->lacks_input || !self->has_out) return key;
     const Operand *out = operand_at(&self->operands, OUTPUT, 0);
-    return mix_bytes(mix(key, out->type), shape_of(&self->operands, out), 8 * out->ndim);
+    return mix_words(mix(key, out->type), shape_of(&self->operands, out), out->ndim);
 }
 
-/* Whether a rank's row of the news is what this rank's note says. */
-static bool has_own_row(const Description *self, int rank) {
+bool has_own_row(const Description *self, int rank) {
     int64_t row = self->note.count - 1;
-    return self->news.count == row * self->plans.ranks &&
-           (!row || !memcmp((int64_t *)self->news.items + rank * row, (int64_t *)self->note.items + 1, 8 * row));
+    const int64_t *news = self->news.items, *own = (int64_t *)self->note.items + 1;
+    bool is_same = self->news.count == row * self->plans.ranks;
+    for (int64_t i = 0; is_same && i < row; i++) is_same = news[rank * row + i] == own[i];
+    return is_same;
 }
 
 /* What was true the last time that this rank made this call; or else, that all ranks have the same. */
 bool guess_news(Description *self) {
     const Plan *plan = self->plan;
     if (!self->opening.note_bytes) return true;
-    uint64_t key = key_of(self);
+    uint64_t key = plan->has_had_news ? key_of(self) : 0;
     const Vector *kept = &self->guesses[key % GUESSES].news;
     if (self->guesses[key % GUESSES].key == key && kept->count)
-        return append_words(&self->news, kept->items, kept->count) && (!plan->joins || has_own_row(self, self->plans.rank));
+        return append_words(&self->news, kept->items, kept->count);
     bool guessed = !self->lacks_input && !plan->was_uneven;
     for (int row = 0; guessed && row < (plan->joins ? self->plans.ranks : 1); row++)
         guessed = append_words(&self->news, (int64_t *)self->note.items + 1, self->note.count - 1);
@@ -57,7 +58,7 @@ static bool ask_for_news(Description *self, PyObject *runner) {
 bool read_news(Description *self, const Host *host, PyObject *runner) {
     self->news.count = 0;
     if (!(host && read_mailboxes(self, host)) && (PyErr_Occurred() || !ask_for_news(self, runner))) return false;
-    self->plan->was_uneven = false;
+    self->plan->has_had_news = true, self->plan->was_uneven = false;
     for (int rank = 0; self->plan->joins && rank < self->plans.ranks; rank++) self->plan->was_uneven |= !has_own_row(self, rank);
     uint64_t key = key_of(self);
     Vector *kept = &self->guesses[key % GUESSES].news;

@@ -5,7 +5,7 @@ enum { DEEPEST_NESTING = 32 };
 bool set_shape(Operands *self, Operand *operand, int ndim, const npy_intp *shape) {
     operand->ndim = ndim, operand->shape = self->dimensions.count;
     npy_intp *copy = EXTEND(&self->dimensions, ndim, npy_intp);
-    for (int axis = 0; copy && axis < ndim; axis++) copy[axis] = shape[axis];
+    if (copy) copy_words(copy, shape, ndim);
     return copy;
 }
 
@@ -28,6 +28,18 @@ static PyObject *array_of_number(const Operands *self, PyObject *number) {
     return array;
 }
 
+/* NPY_DOUBLE or NPY_INT64 for a list or tuple of nothing but floats, or nothing but ints; or -1. */
+static int type_of_numbers(PyObject *value) {
+    Py_ssize_t count = PyList_CheckExact(value) || PyTuple_CheckExact(value) ? Py_SIZE(value) : 0;
+    PyTypeObject *type = count ? Py_TYPE(member_of(value, 0)) : NULL;
+    int overflow = 0;
+    for (Py_ssize_t i = 0; i < count && !overflow; i++) {
+        if (Py_TYPE(member_of(value, i)) != type || (type != &PyFloat_Type && type != &PyLong_Type)) return -1;
+        if (type == &PyLong_Type) PyLong_AsLongLongAndOverflow(member_of(value, i), &overflow);
+    }
+    return !count || overflow ? -1 : type == &PyFloat_Type ? NPY_DOUBLE : NPY_INT64;
+}
+
 static bool read_array(Operands *self, Operand *operand, bool is_written) {
     PyArrayObject *array = (PyArrayObject *)operand->value;
     PyArray_Descr *dtype = PyArray_DESCR(array);
@@ -43,7 +55,8 @@ static bool read_array(Operands *self, Operand *operand, bool is_written) {
 bool read_value(Operands *self, PyObject *value, Side side, uint64_t place) {
     Operand *operand = EXTEND(self->sides + side, 1, Operand);
     if (!operand) return false;
-    *operand = (Operand){.place = place};
+    /* Zeroing it whole would be a string instruction, which takes a twentieth of a small call. */
+    operand->value = operand->view = operand->buffer = NULL, operand->place = place, operand->kind = ARRAY;
     if (PyArray_CheckExact(value) || is_tensor(value)) {
         operand->value = Py_NewRef(value), operand->kind = PyArray_CheckExact(value) ? ARRAY : TENSOR;
         self->non_numbers++;
@@ -54,6 +67,8 @@ bool read_value(Operands *self, PyObject *value, Side side, uint64_t place) {
     } else if (PyComplex_CheckExact(value) || PyArray_CheckAnyScalarExact(value)) {
         operand->value = PyArray_FromAny(value, NULL, 0, 0, NPY_ARRAY_C_CONTIGUOUS, NULL);
         operand->kind = PyComplex_CheckExact(value) ? PYTHON_VALUE : NUMPY_SCALAR;
+    } else if (type_of_numbers(value) >= 0) {
+        operand->value = PyArray_FromAny(value, PyArray_DescrFromType(type_of_numbers(value)), 1, 1, 0, NULL);
     }
     bool is_written = self->is_written[side];
     if (!operand->value || !(operand->kind == TENSOR ? read_tensor(self, operand) : read_array(self, operand, is_written)))
@@ -97,15 +112,16 @@ static bool read_node(Operands *self, PyObject *value, PyObject *key, Side side,
     Py_ssize_t index = self->nodes.count, non_numbers = self->non_numbers, count = 0;
     Node *node = self->keeps_nodes ? EXTEND(&self->nodes, 1, Node) : &(Node){0};
     if (!node) return false;
-    *node = (Node){is_container(value) ? Py_TYPE(value) : NULL, self->keeps_nodes ? Py_XNewRef(key) : NULL};
-    if (!node->container) return read_value(self, value, side, place);
+    bool is_leaf = !is_container(value) || (depth && type_of_numbers(value) >= 0);
+    *node = (Node){!is_leaf ? Py_TYPE(value) : NULL, self->keeps_nodes ? Py_XNewRef(key) : NULL};
+    if (is_leaf) return read_value(self, value, side, place);
 
-    bool is_dict = PyDict_CheckExact(value), is_list = PyList_CheckExact(value), is_plain = depth < DEEPEST_NESTING;
+    bool is_dict = PyDict_CheckExact(value), is_plain = depth < DEEPEST_NESTING;
     Py_ssize_t leaves = self->sides[side].count;
     PyObject *member;
     for (Py_ssize_t at = 0; is_plain && (is_dict ? PyDict_Next(value, &at, &key, &member) : count < Py_SIZE(value)); count++) {
         uint64_t step = count;
-        if (!is_dict) key = NULL, member = (is_list ? PyList_GetItem : PyTuple_GetItem)(value, count);
+        if (!is_dict) key = NULL, member = member_of(value, count);
         Py_INCREF(member), Py_XINCREF(key);
         is_plain = (!is_dict || hash_key(key, &step)) && read_node(self, member, key, side, mix(place, step), depth + 1);
         Py_DECREF(member), Py_XDECREF(key);

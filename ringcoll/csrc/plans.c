@@ -1,11 +1,10 @@
 #include "plans.h"
 
-bool open_plans(Plans *self, PyObject *python) {
-    PyObject *ring = PyObject_GetAttrString(python, "ring");
+bool open_plans(Plans *self) {
+    PyObject *ring = PyObject_GetAttrString(self->python, "ring");
     bool read = ring && PyArg_ParseTuple(ring, "iidd", &self->rank, &self->ranks, &self->fold_bytes, &self->direct_bytes);
     Py_XDECREF(ring);
-    self->python = Py_NewRef(python);
-    return read && (self->example = PyObject_GetAttrString(python, "example"));
+    return read;
 }
 
 static void free_plan(Plan *plan) {
@@ -26,8 +25,8 @@ static Plan *ask_for_plan(Plans *self, const Signature *signature, const Argumen
     Plan *plan = answer ? PyMem_Calloc(1, sizeof(Plan)) : NULL;
     if (answer && !plan) PyErr_NoMemory();
     if (plan && answer != Py_None)
-        PyArg_ParseTuple(answer, "OLipppppppKi", &plan->object, &plan->digest, &plan->op, &plan->is_grouped, &plan->is_root,
-                         &plan->cuts, &plan->joins, &plan->flattens, &plan->only_root_reads, &plan->only_root_keeps,
+        PyArg_ParseTuple(answer, "OLippppppppKi", &plan->object, &plan->digest, &plan->op, &plan->is_grouped, &plan->is_root,
+                         &plan->gives_identity, &plan->cuts, &plan->joins, &plan->flattens, &plan->only_root_reads, &plan->only_root_keeps,
                          &plan->most_integer, &plan->integer_type);
     if (plan) {
         plan->signature = *signature;

@@ -4,7 +4,7 @@
 #include "operands.h"
 
 typedef struct {
-    PyObject *packed; /* the dtype, as a root's note has it. Null until Python has been asked. */
+    PyObject *packed; /* the dtype for a root's note, or else the identity. Null until Python has been asked. */
     long long digest, itemsize, room;
     int loop_type, has_gaps;
 } Kernel;
@@ -22,9 +22,9 @@ typedef struct {
     PyObject *object; /* Python's plan, or null if its calls are never plain */
     long long digest;
     unsigned long long most_integer;
-    int op, is_grouped, is_root, integer_type;
+    int op, is_grouped, is_root, gives_identity, integer_type;
     int cuts, joins, flattens, only_root_reads, only_root_keeps; /* as in _calls/shapes.py */
-    bool was_uneven; /* in its latest call, the ranks' lengths differed */
+    bool has_had_news, was_uneven; /* the second: the ranks' lengths differed, when they were last told */
     PyObject *schedules[ALGORITHMS], *other_dtype;
     const Schedule *compiled[ALGORITHMS];
     Kernel kernels[TYPE_NUMBERS];
@@ -33,13 +33,13 @@ typedef struct {
 enum { PLAN_SLOTS = 4096 };
 
 typedef struct {
-    PyObject *python, *example; /* a PlainPlans, and its method of that name */
+    PyObject *python; /* a PlainPlans */
     int rank, ranks, count;
     double fold_bytes, direct_bytes;
     Plan *slots[PLAN_SLOTS];
 } Plans;
 
-bool open_plans(Plans *self, PyObject *python);
+bool open_plans(Plans *self);
 void clear_plans(Plans *self);
 /* The options are for Python, if it has to be asked. */
 Plan *plan_for(Plans *self, const Signature *signature, const Arguments *arguments);

@@ -4,7 +4,7 @@
 
 typedef struct {
     PyObject_HEAD
-    PyObject *queue, *detours, *in_order, *abandon, *runner, *arguments_type, *run, *open, *memory;
+    PyObject *queue, *refusals, *sinks, *origins, *in_order, *abandon, *runner, *arguments_type, *run, *open, *memory;
     PyObject *function, *name, *failure;
     unsigned long inside;
     unsigned long long calls;
@@ -176,8 +176,9 @@ static bool runs_task_here(Dispatcher *self) {
 static PyObject *call(Dispatcher *self, PyObject *const *args, Py_ssize_t given, PyObject *keywords) {
     Arguments arguments;
     if (!parse(&arguments, args, given, keywords)) return NULL;
-    bool is_queued = PyObject_Size(self->queue), may_start = !self->inside && (!is_queued || runs_task_here(self));
-    for (Py_ssize_t i = 0; may_start && i < Py_SIZE(self->detours); i++) may_start = !PyObject_Size(PyTuple_GetItem(self->detours, i));
+    /* A traced call is timed in Python, and a callback's is told from others by its name. */
+    bool is_queued = PyObject_Size(self->queue), is_watched = Py_SIZE(self->sinks) || PyDict_Size(self->origins);
+    bool may_start = !self->inside && !Py_SIZE(self->refusals) && !is_watched && (!is_queued || runs_task_here(self));
     return may_start ? enter_with(self, &arguments, is_queued) : enter_in_order(self, &arguments);
 }
 
@@ -201,28 +202,23 @@ static PyObject *describe_only(Dispatcher *self, PyObject *const *args, Py_ssize
     return answer || PyErr_Occurred() ? answer : Py_NewRef(Py_None);
 }
 
-static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"in_order", "abandon", "runner", "queue", "detours", "plans", "arguments_type",
-                            "run", "open", "memory", NULL};
-    PyObject *in_order, *abandon, *runner, *queue, *detours, *plans, *arguments_type, *run_work, *open, *memory;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOOO!OOOOO", names, &in_order, &abandon, &runner, &queue, &PyTuple_Type,
-                                     &detours, &plans, &arguments_type, &run_work, &open, &memory))
-        return NULL;
+/* The callbacks refer back to the communicator that owns this. */
+#define EACH_GIVEN(action)                                                                                \
+    action(self->in_order); action(self->abandon); action(self->runner); action(self->queue);             \
+    action(self->refusals); action(self->sinks); action(self->origins); action(self->arguments_type);     \
+    action(self->run); action(self->open); action(self->memory); action(self->description.plans.python)
+#define EACH_REFERENCE(action) EACH_GIVEN(action); action(self->function); action(self->name); action(self->failure)
+
+static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     Dispatcher *self = (Dispatcher *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
-    self->in_order = Py_NewRef(in_order), self->abandon = Py_NewRef(abandon), self->runner = Py_NewRef(runner);
-    self->queue = Py_NewRef(queue), self->detours = Py_NewRef(detours), self->arguments_type = Py_NewRef(arguments_type);
-    self->run = Py_NewRef(run_work), self->open = Py_NewRef(open), self->memory = Py_NewRef(memory);
-    if (!open_plans(&self->description.plans, plans)) Py_CLEAR(self);
+    bool parsed = PyArg_ParseTuple(args, "OOOOO!O!O!OOOOO", &self->in_order, &self->abandon, &self->runner, &self->queue,
+                                   &PyList_Type, &self->refusals, &PyList_Type, &self->sinks, &PyDict_Type, &self->origins,
+                                   &self->description.plans.python, &self->arguments_type, &self->run, &self->open, &self->memory);
+    EACH_GIVEN(Py_XINCREF);
+    if (!parsed || !open_plans(&self->description.plans)) Py_CLEAR(self);
     return (PyObject *)self;
 }
-
-/* The callbacks refer back to the communicator that owns this. */
-#define EACH_REFERENCE(action)                                                                     \
-    action(self->queue); action(self->detours); action(self->in_order); action(self->runner);      \
-    action(self->memory); action(self->abandon); action(self->function); action(self->name);       \
-    action(self->failure); action(self->open); action(self->run); action(self->arguments_type);    \
-    action(self->description.plans.python); action(self->description.plans.example)
 
 static int traverse(Dispatcher *self, visitproc visit, void *arg) {
     EACH_REFERENCE(Py_VISIT);

@@ -23,9 +23,17 @@ static inline void *extend(Vector *self, Py_ssize_t count, size_t size) {
     return (char *)self->items + (needed - count) * size;
 }
 
+/* There are seldom more than a few, and a call of memcpy would take longer. */
+static inline void copy_words(void *to, const void *from, Py_ssize_t count) {
+    for (Py_ssize_t i = 0; i < count; i++) {
+        memcpy((char *)to + 8 * i, (const char *)from + 8 * i, 8);
+        __asm__("" ::: "memory");
+    }
+}
+
 static inline bool append_words(Vector *self, const void *words, Py_ssize_t count) {
     int64_t *added = EXTEND(self, count, int64_t);
-    for (Py_ssize_t i = 0; added && i < count; i++) memcpy(added + i, (const char *)words + 8 * i, 8);
+    if (added) copy_words(added, words, count);
     return added;
 }
 

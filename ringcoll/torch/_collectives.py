@@ -80,8 +80,6 @@ def barrier(core: Core) -> None:
 
 def allreduce(core: Core, xs: Tensors, reduction: Reduction) -> None:
     """All the tensors of all the ranks are terms of one reduction, and each gets its result."""
-    if len(xs) == 1:
-        return allreduce_coalesced(core, xs, reduction)
     with _checking(core, "all_reduce"):
         _check_alike(xs)
         total = functools.reduce(_LOCAL_OPS[reduction.op], xs)

@@ -29,6 +29,7 @@ from ringcoll.torch._overloads import overload
 from ringcoll.torch._work import FinishedWork, MessageWork, QueuedWork
 
 NAME = "ringcoll"
+_Tensor = torch.Tensor
 _UNSET = timedelta(0)  # torch's options hold a negative timeout until one is given
 
 
@@ -43,26 +44,14 @@ def _plain(values: Any) -> list[Any]:
     """torch's collectives ignore autograd. `.data` also leaves the version counter alone."""
     plain = []
     for value in values:
-        if type(value) in (list, tuple):
+        if (kind := type(value)) is list or kind is tuple:
             value = _plain(value)
-        elif isinstance(value, torch.Tensor) and not value.is_sparse:  # whose `.data` is no alias
-            # The result of a functional collective has yet to be waited for.
-            waits = type(value) is not torch.Tensor and hasattr(value, "trigger_wait")
-            value = (value.trigger_wait() if waits else value).data
+        elif _Tensor in kind.__mro__:
+            if kind is not _Tensor and hasattr(value, "trigger_wait"):
+                value = value.trigger_wait()  # the result of a functional collective
+            value = value if value.is_sparse else value.data  # which is no alias of a sparse one
         plain.append(value)
     return plain
-
-
-def _then(task: Callable[[], None], end: Callable[[], None]) -> None:
-    try:
-        task()
-    finally:
-        end()
-
-
-def _giving(outputs: list[Any], task: Callable[[], None]) -> list[Any]:
-    task()
-    return outputs
 
 
 def _root(opts: Any) -> int:
@@ -102,35 +91,36 @@ class Group(dist.ProcessGroup):
         collective: Callable[..., None],
         *args: Any,
     ) -> FinishedWork:
-        timeout = getattr(opts, "timeout", _UNSET)
-        timed, background = timeout > _UNSET, getattr(opts, "asyncOp", True)
-        task = partial(collective, self._core, *_plain(args))
-        if timed:
-            task = partial(self._within, timeout, task)
-        if is_profiling():
-            task = partial(_then, task, begin_event(event, inputs))
+        timeout, background = getattr(opts, "timeout", _UNSET), getattr(opts, "asyncOp", True)
+        end_event = begin_event(event, inputs) if is_profiling() else None
+        call = collective, _plain(args), list(outputs), end_event
         # A call's own timeout must not reach those queued before it.
-        if not (background or timed or running.ring):
-            task()
-            return FinishedWork(outputs)
-        future = QueuedFuture(self.ring, partial(_giving, list(outputs), task))
-        work = QueuedWork(outputs, future)
+        if not (background or timeout > _UNSET or running.ring):
+            return FinishedWork(self._perform(*call, None))
+        task = partial(self._perform, *call, timeout if timeout > _UNSET else None)
+        work = QueuedWork(call[2], QueuedFuture(self.ring, task))
         if not background:
             work.wait()
         return work
 
-    def _within(self, timeout: timedelta, task: Callable[[], None]) -> None:
+    def _perform(
+        self, collective: Any, args: Any, outputs: Any, end_event: Any, timeout: Any
+    ) -> Any:
         try:
-            self._core.set_timeout(timeout.total_seconds())
-            task()
+            if timeout:
+                self._core.set_timeout(timeout.total_seconds())
+            collective(self._core, *args)
+            return outputs
         finally:
-            self._core.set_timeout(self._timeout)
+            if timeout:
+                self._core.set_timeout(self._timeout)
+            if end_event:
+                end_event()
 
     @overload(short.allreduce)
     def allreduce(self, tensors: Tensors, opts: Any = None) -> FinishedWork:
-        return self._run(
-            "all_reduce", tensors, tensors, opts, collectives.allreduce, tensors, Reduction.of(opts)
-        )
+        each = collectives.allreduce_coalesced if len(tensors) == 1 else collectives.allreduce
+        return self._run("all_reduce", tensors, tensors, opts, each, tensors, Reduction.of(opts))
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> FinishedWork:
         increment_version(tensors)
@@ -259,7 +249,7 @@ class Group(dist.ProcessGroup):
         delivery = self._messages.send(
             view(to_host(data) if data.is_cuda else data)[0], _contents(x), dstRank, tag, end_event
         )
-        return MessageWork(tensors, delivery, self._timeout)
+        return MessageWork(list(tensors), delivery, self._timeout)
 
     def recv(self, tensors: Tensors, srcRank: int | None, tag: int = 0) -> FinishedWork:
         (x,) = _plain(tensors)
@@ -272,7 +262,7 @@ class Group(dist.ProcessGroup):
         delivery = self._messages.receive(
             _contents(x), srcRank, tag, on_these_streams(store), end_event
         )
-        return MessageWork(tensors, delivery, self._timeout)
+        return MessageWork(list(tensors), delivery, self._timeout)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> FinishedWork:
         return self.recv(tensors, None, tag)

@@ -20,7 +20,7 @@ class FinishedWork(dist.Work):
 
     def __init__(self, outputs: list[Any]) -> None:
         _init_work(self)
-        self._outputs = list(outputs)
+        self._outputs = outputs
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         return True

@@ -4,8 +4,9 @@ import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -23,7 +24,8 @@ _handle_numbers = itertools.count(1)
 only = itemgetter(0)
 
 
-class Operation(NamedTuple):
+@dataclass(slots=True)
+class Operation:
     kind: str
     name: str | None
     process_set: ProcessSet
@@ -81,7 +83,9 @@ def reducing(
 
 def gathering(name: str | None, process_set: ProcessSet, is_pickle: bool = False) -> Operation:
     def build(tensors: Tensors, ranks: int) -> Request:
-        return requests.moving("allgather", tensors, is_pickle=is_pickle)
+        request = requests.moving("allgather", tensors)
+        request.is_pickle = is_pickle
+        return request
 
     return Operation("allgather", name, process_set, build)
 
@@ -95,9 +99,9 @@ def broadcasting(
         members = process_set.ranks or []
         if root not in members:
             raise ValueError(f"root_rank {root!r} is not one of the ranks {members}")
-        return requests.moving(
-            "broadcast", tensors, in_place, argument=members.index(root), is_pickle=is_pickle
-        )
+        request = requests.moving("broadcast", tensors, in_place)
+        request.argument, request.is_pickle = members.index(root), is_pickle
+        return request
 
     return Operation("broadcast", name, process_set, build)
 

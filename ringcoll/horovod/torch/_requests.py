@@ -111,16 +111,16 @@ def fused(requests: list[Request]) -> Request:
     return Request("allreduce", tensors, split, outs, requests[0].op)
 
 
-def _on_host(tensors: Sequence[torch.Tensor]) -> tuple[Tensors, bool]:
-    """The tensors as the ring takes them, and whether they are the caller's own memory.
+def _on_host(tensors: Tensors) -> Tensors:
+    """The tensors as the ring takes them: the same list, if they need no change.
 
     They are staged when the call is made, since it may be fused with calls from other streams.
     """
     try:
-        if all([x.is_cpu and not x.requires_grad for x in tensors]):  # noqa: C419  (faster)
-            return list(tensors), True
-        staged = [x.detach() if x.is_cpu else to_host(x) for x in tensors]
-        return staged, all(x.is_cpu for x in tensors)
+        for x in tensors:
+            if x.requires_grad or not x.is_cpu:
+                return [x.detach() if x.is_cpu else to_host(x) for x in tensors]
+        return tensors
     except AttributeError:
         kinds = ", ".join(sorted({type(x).__name__ for x in tensors}))
         raise TypeError(f"expected torch tensors, not {kinds}") from None
@@ -139,15 +139,15 @@ def _deliver(results: Tensors, originals: Sequence[torch.Tensor], in_place: bool
 
 
 def moving(
-    kind: str, tensors: Sequence[torch.Tensor], in_place: bool = False, **fields: Any
+    kind: str, tensors: Sequence[torch.Tensor], in_place: bool = False, op: Op | None = None
 ) -> Request:
     """A request whose results need nothing but delivery."""
     originals = list(tensors)
-    staged, shared = _on_host(originals)
-    request = Request(kind, staged, outs=staged if in_place else None, **fields)
-    if not shared:
+    staged = _on_host(originals)
+    request = Request(kind, staged, _unchanged, staged if in_place else None, op)
+    if staged is not originals and not all(x.is_cpu for x in originals):
         request.finish = on_these_streams(lambda results: _deliver(results, originals, in_place))
-    elif in_place:
+    elif staged is not originals and in_place:
         request.finish = lambda _: originals
     return request
 
@@ -163,21 +163,31 @@ def reduction(
 ) -> Request:
     if op not in _OPS:
         raise ValueError(f"op must be Average, Sum, Adasum, Min, Max or Product, not {op!r}")
-    request = moving(kind, tensors, in_place, op=_OPS[op])
+    request = moving(kind, tensors, in_place, _OPS[op])
     if kind == "reducescatter" and not all(x.ndim for x in request.tensors):
         raise ValueError("reducescatter cannot cut a tensor with no dimensions")
-    integers = op in (AVERAGE, ADASUM) and any(
-        map(_is_integral, {x.dtype for x in request.tensors})
-    )
-    if integers and op == ADASUM:
+    divides = False
+    for x in request.tensors if op in (AVERAGE, ADASUM) else ():
+        divides |= _is_integral(x.dtype)
+    if divides and op == ADASUM:
         raise TypeError("Adasum needs floating-point tensors")
-    if prescale == postscale == 1 and not (integers and op == AVERAGE):
+    if prescale == postscale == 1 and not divides:
         return request
+    return _scaling(request, list(tensors), in_place, (prescale, postscale), ranks, divides)
 
-    originals, inputs = list(tensors), [_scaled(x, prescale) for x in request.tensors]
-    divides = integers and op == AVERAGE
-    if divides:  # which the ring will not do
-        inputs = [_summands(x, ranks) for x in inputs]
+
+def _scaling(
+    plain: Request,
+    originals: Tensors,
+    in_place: bool,
+    factors: tuple[float, float],
+    ranks: int,
+    divides: bool,
+) -> Request:
+    """It `divides` for an average of integers, which the ring will not take."""
+    prescale, postscale = factors
+    inputs = [_scaled(x, prescale) for x in plain.tensors]
+    inputs = [_summands(x, ranks) for x in inputs] if divides else inputs
 
     def finish(results: Tensors) -> Tensors:
         if divides:
@@ -191,8 +201,8 @@ def reduction(
     terms = f" with prescale {float(prescale)} and postscale {float(postscale)}"
     if divides:
         terms += f" averaging {sorted({str(x.dtype) for x in originals})}"
-    ring_op = rc.Sum if divides else _OPS[op]
-    return Request(kind, inputs, on_these_streams(finish), op=ring_op, terms=terms)
+    op = rc.Sum if divides else plain.op
+    return Request(plain.kind, inputs, on_these_streams(finish), op=op, terms=terms)
 
 
 def _is_integral(dtype: torch.dtype) -> bool:
@@ -233,7 +243,7 @@ def _row_counts(splits: Any) -> list[int]:
 
 
 def exchange(tensor: torch.Tensor, splits: Any, ranks: int) -> Request:
-    (staged,), _ = _on_host([tensor])
+    (staged,) = _on_host([tensor])
     if not staged.ndim:
         raise ValueError("alltoall cannot cut a tensor with no dimensions")
     rows = len(staged)
