@@ -1,4 +1,4 @@
-/* The twins of the functions in _transport/blocks.py. */
+/* The twins of the functions in _transport/mpi/blocks.py. */
 #include "native.h"
 
 typedef struct {

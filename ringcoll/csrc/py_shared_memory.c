@@ -14,7 +14,7 @@ typedef struct {
  * in Open MPI, and either is passed in one register. */
 typedef int Iprobe(int source, int tag, uintptr_t comm, int *found, void *status);
 
-/* A Probe of _runtime/progress.py. */
+/* The probe of _transport/mpi/progress.py. */
 typedef struct {
     unsigned long long function, comm;
     int source, tag;

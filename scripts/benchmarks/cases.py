@@ -7,6 +7,9 @@ import resource
 import sys
 import time
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import cycle
 
 import ml_dtypes
 import numpy as np
@@ -114,6 +117,23 @@ def group(name):
     compare(name, rivals, [*xs, flat], [(out, TOTAL) for out in outs + theirs])
 
 
+def new_lengths(kind):
+    """A group of 100 whose lengths come again only after 5,000 calls, beside one that repeats."""
+    values = filled(512)
+    if kind == "tensors":
+        values = import_module("torch").from_numpy(values)
+    views, draw = [values[:length] for length in range(512)], np.random.default_rng(0)
+    groups = [[views[n] for n in draw.integers(1, 512, 100)] for _ in range(5000)]
+    typical = sorted(groups, key=lambda xs: sum(map(len, xs)))[len(groups) // 2]
+    fresh = cycle(groups)
+    rivals = {
+        "repeat": lambda: rc.grouped_allreduce(typical),
+        "new lengths": lambda: rc.grouped_allreduce(next(fresh)),
+    }
+    checks = [(np.asarray(x), TOTAL) for rival in rivals.values() for x in rival()]
+    compare(f"a group of 100 {kind}", rivals, [], checks)
+
+
 def adasum(size):
     x, summed, adapted = (np.ones(size // 4, np.float32) for _ in range(3))
     adapted[:] = 0
@@ -154,6 +174,7 @@ CASES = {
     axes: [(8 * MIB,), (64 * MIB,), (256 * MIB,)],
     halves: [(1024,), (MIB,), (64 * MIB,)],
     group: [("ResNet-50",), ("1,000 of 1 KiB",)],
+    new_lengths: [("arrays",), *[("tensors",)] * bool(find_spec("torch"))],
     adasum: [(64 * MIB,)],
     halo: [(0,), (1e-4,), (0.03,)],
 }

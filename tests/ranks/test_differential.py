@@ -1,7 +1,7 @@
 """Random calls against NumPy, bit for bit. Every rank draws the same cases from the same seeds.
 
 How the arguments are spelled (layout, byte order, library, `out=`, submitted or not) is each
-rank's own choice, and every spelling is repeated, so that cached paths run too.
+rank's own choice, and every spelling is repeated, so that C's guesses run too.
 """
 
 import random

@@ -127,7 +127,7 @@ BAD_ARGUMENTS = [
 
 @pytest.mark.parametrize(("error", "cause", "bad"), BAD_ARGUMENTS)
 def test_bad_arguments_on_one_rank(rank, size, error, cause, bad):
-    # With the good calls cached, the bad ones must get past the cache too.
+    # With the good calls' plans made, the bad ones must get past C too.
     rc.allreduce(ones(8))
     rc.all_gather(ones(8))
     rc.grouped_allreduce([ones(9), ones(9)])

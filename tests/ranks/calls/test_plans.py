@@ -84,7 +84,16 @@ def test_lengths_that_change_come_back_and_outgrow_a_note(rank, size, link, kern
 def test_a_result_has_the_structure_of_its_own_call():
     x = np.ones(2)
     for xs in ({("w",): x}, {"w": (x,)}, {"w": [x]}, {1: x}, {"1": x}, {True: x}, {1.0: x}):
-        assert repr(rc.grouped_allreduce(xs, op="min")) == repr(xs)
+        for _ in range(2):
+            assert repr(rc.grouped_allreduce(xs, op="min")) == repr(xs)
+
+
+def test_an_input_at_the_start_of_out_is_not_its_first_columns(rank, size, needs):
+    needs(2)
+    out = np.zeros((2, 3 * size))
+    x = out.reshape(-1)[3 * rank :][:6].reshape(2, 3)
+    with pytest.raises(ValueError, match="partly overlaps"):
+        rc.all_gather(x, axis=1, out=out)
 
 
 @pytest.mark.parametrize("dtype", ["i1", "S3", "f8,i2"])

@@ -130,3 +130,11 @@ def test_a_rank_that_misses_new_group():
     if RANK != 1:
         with pytest.raises(rc.RingTimeoutError, match=r"new_group.*rank 1 has not arrived"):
             dist.new_group(timeout=SOON)
+
+
+def test_all_to_all_single_is_one_call_and_may_overlap_its_input():
+    memory, ring = torch.arange(2.0 * SIZE + 1) + 100 * RANK, dist.group.WORLD.ring
+    before = ring.stats.calls
+    dist.all_to_all_single(memory[1:], memory[:-1])
+    assert ring.stats.calls == before + 1
+    assert memory[1:].tolist() == [100 * r + 2 * RANK + i for r in range(SIZE) for i in (0, 1)]
