@@ -85,7 +85,7 @@ class Communicator:
         self._dispatcher = Dispatcher(*steps)
         if use_native:
             detours = entries, self.life.refusals, recorder.sinks, callbacks.origins
-            ways = transport.run, transport.open, transport.whole_memory
+            ways = transport.run, transport.open, transport.single_host_memory
             plans = PlainPlans(self.planner)
             self._dispatcher = native.Dispatcher(*steps, *detours, plans, Arguments, *ways)
         self.call: Callable[..., Any] = self._dispatcher.call
@@ -154,7 +154,7 @@ class Communicator:
         return unpickle_each(pickles, sizes)
 
     def empty(self, shape: Any, dtype: Any) -> Array:
-        memory, share = self._transport.whole_memory, partial(self.share, function=EMPTY)
+        memory, share = self._transport.single_host_memory, partial(self.share, function=EMPTY)
         try:
             try:
                 shape, dtype = read_empty(shape, dtype)
@@ -232,7 +232,7 @@ class Communicator:
             self.monitor.leave(reason)
 
     def _in_order(self, arguments: Arguments) -> Outcome:
-        """The way in for a call that cannot start at once."""
+        """The way in for a call that C cannot start at once, and for every call without C."""
         if self.life.refusals:
             return Outcome(error=self.life.error())
         if self._dispatcher.inside != get_ident():

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ringcoll._algorithms import direct, exchange, fold, ring, two_level
-from ringcoll._algorithms.schedule import Schedule, joined, messages_in_flight
+from ringcoll._algorithms.schedule import Schedule, merge_kept_sends, messages_in_flight
 from ringcoll._algorithms.steps import Position, Steps, keep
 
 # Every element size divides this.
@@ -84,7 +84,7 @@ def make_schedule(
     if me.size == 1:
         return Schedule(() if collective is Collective.EXCLUSIVE_SCAN else (keep(0),), 1)
     is_direct = algorithm is Algorithm.DIRECT
-    steps = joined(_steps(me, collective, is_direct, root))
+    steps = merge_kept_sends(_steps(me, collective, is_direct, root))
     if collective is Collective.EXCLUSIVE_SCAN:  # a segment's two copies must arrive together
         return Schedule(steps, me.size, window=1)
     return Schedule(steps, me.size, _depth(me, collective, is_direct))

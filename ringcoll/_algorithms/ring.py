@@ -2,7 +2,8 @@
 
 Each of the N ranks cuts its data into N chunks. `me.behind(k)` is the rank k places to the left,
 and also the number of that rank's chunk, which is each step's first argument. `terms` counts the
-ranks that have added to what arrives. _transport/transport.py carries these steps out.
+ranks that have added to what arrives. _transport/transport.py carries these steps out, once
+schedule.py has merged each `send_kept` into the step before it.
 """
 
 from ringcoll._algorithms.steps import (

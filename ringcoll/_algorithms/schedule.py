@@ -50,7 +50,7 @@ def messages_in_flight(depth: int) -> int:
     return 2 * WINDOW * depth
 
 
-def joined(steps: Steps) -> tuple[Step, ...]:
+def merge_kept_sends(steps: Steps) -> tuple[Step, ...]:
     """A segment that is kept and then sent leaves in the same step, while it is still in cache."""
     result: list[Step] = []
     for step in steps:

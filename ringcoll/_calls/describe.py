@@ -1,4 +1,4 @@
-"""Step 1 of a call: its arguments, checked as far as one rank can check them alone.
+"""Stage 1 of a call: its arguments, checked as far as one rank can check them alone.
 
 csrc/describe.c is the twin for plain arguments. It hands all others here, and words no error.
 """

@@ -1,4 +1,4 @@
-"""Step 2 of a call: its plan, which is made once for each signature and holds no length."""
+"""Stage 2 of a call: its plan, which is made once for each signature and holds no length."""
 
 import math
 from functools import lru_cache, partial

@@ -1,4 +1,4 @@
-"""Step 3 of a call: what all ranks go through together. csrc/py_dispatcher.c has the twin of `run`
+"""Stage 3 of a call: what all ranks go through together. csrc/py_dispatcher.c has the twin of `run`
 for plain arguments, and comes here as soon as anything is wrong."""
 
 import pickle

@@ -33,7 +33,7 @@ class CallFuture(Future[Any]):
     """A Future that stays sound if a signal handler raises in the middle of any of its methods.
 
     Future's own Condition is written in Python, and is left locked by a KeyboardInterrupt at the
-    wrong moment. So this class uses a bare lock, under the names that concurrent.futures.wait reads.
+    wrong moment. So this uses a bare lock, under the names that concurrent.futures.wait reads.
     It is running from the start: cancelling on one rank would leave the others waiting.
     """
 

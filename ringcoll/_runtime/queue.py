@@ -150,19 +150,15 @@ class CallQueue:
                 self._waiter_ran, before = in_waiter, self._progress()
                 entry.runner, entry.number, deferred_sites[thread] = thread, before + 1, entry.site
                 try:
-                    entry._result, entry.task = (
-                        run_from(entry.submitter, entry.task)
-                        if origins or entry.submitter
-                        else entry.task(),
-                        None,
-                    )
+                    if origins or entry.submitter:
+                        entry._result = run_from(entry.submitter, entry.task)
+                    else:
+                        entry._result = entry.task()
                 except BaseException as error:
                     entry._exception = error
                     try:
-                        run_from(
-                            entry.submitter,
-                            partial(self._on_failure, entry.only_call, error, before),
-                        )
+                        tell = partial(self._on_failure, entry.only_call)
+                        run_from(entry.submitter, partial(tell, error, before))
                     except BaseException as later:
                         entry._exception = later
                         # Dropping the call on this rank alone would pair the next one wrongly, so
@@ -170,7 +166,7 @@ class CallQueue:
                         if in_waiter and self._progress() == before:
                             entry._exception = None
                             raise
-                    entry.task = None
+                entry.task = None
             if claimed:
                 entry.finish(entries)
         finally:

@@ -21,7 +21,7 @@ class Connection:
     """Every rank comes to the same choices. One that a setting demands and cannot have raises."""
 
     memory: native.SharedMemory | None = None  # this host's
-    whole_memory: native.SharedMemory | None = None  # the same, if the ring has only one host
+    single_host_memory: native.SharedMemory | None = None  # the same, if the ring has only one host
     # Text, because an exception would keep the first caller's frames alive.
     why_no_shm: str | None = None
     why_no_single_copy: str | None = None
@@ -41,8 +41,8 @@ class Connection:
             self.why_no_shm = why = str(cause)
             if len(topology.hosts) < rendezvous.ranks and not rendezvous.rank:
                 log.warning("ringcoll: ranks on one host use MPI, not shared memory: %s", why)
-        self.limits = limits_for(rendezvous.ranks, settings, bool(self.whole_memory))
-        self.link = "shm" if self.whole_memory else "shm+mpi" if self.memory else "mpi"
+        self.limits = limits_for(rendezvous.ranks, settings, bool(self.single_host_memory))
+        self.link = "shm" if self.single_host_memory else "shm+mpi" if self.memory else "mpi"
         try:
             self._allow_single_copy(rendezvous, settings)
         except Unavailable as cause:
@@ -60,15 +60,15 @@ class Connection:
         self.memory = share_memory(
             rendezvous.share, rendezvous.rank, neighbours, limits, self.waiter
         )
-        self.whole_memory = self.memory if hosts == 1 else None
+        self.single_host_memory = self.memory if hosts == 1 else None
 
     def _allow_single_copy(self, rendezvous: Rendezvous, settings: Settings) -> None:
         if settings.single_copy == "never":
             raise Unavailable("single_copy (RINGCOLL_SINGLE_COPY) is never")
-        if not self.whole_memory:
+        if not self.single_host_memory:
             raise Unavailable("it needs all ranks on one host, with shared memory")
         from_bytes = 0 if settings.single_copy == "always" else SINGLE_COPY_BYTES
-        allow_single_copy(self.whole_memory, rendezvous.share, from_bytes)
+        allow_single_copy(self.single_host_memory, rendezvous.share, from_bytes)
 
     def _refuse(self, rendezvous: Rendezvous, demand: str, cause: Unavailable) -> NoReturn:
         if self.memory:

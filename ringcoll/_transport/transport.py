@@ -43,7 +43,7 @@ class Transport:
 
     def __init__(self, rendezvous: Rendezvous, connection: Connection, monitor: Monitor) -> None:
         waiter, limits, self.monitor = connection.waiter, connection.limits, monitor
-        self._memory, self.whole_memory = connection.memory, connection.whole_memory
+        self._memory, self.single_host_memory = connection.memory, connection.single_host_memory
         self._far = rendezvous.channel(waiter, limits.buffer_bytes)
         self._near: Channel | None = None
         self._neighbours = connection.topology.neighbours if self._memory else ()
@@ -51,9 +51,9 @@ class Transport:
             self._near = ShmChannel(self._memory, self._neighbours, waiter, self._far.progress)
         self._opening: Opening | native.SharedMemory
         self.open: Callable[[bytes, bytes, Work | None], bool]
-        if self.whole_memory:
-            self._opening = self.whole_memory
-            self.open = partial(open_in_memory, self.whole_memory, monitor.rank)
+        if self.single_host_memory:
+            self._opening = self.single_host_memory
+            self.open = partial(open_in_memory, self.single_host_memory, monitor.rank)
         else:
             self._opening = rendezvous.opening(
                 monitor, connection.position, waiter, limits.fold_bytes
@@ -65,19 +65,19 @@ class Transport:
 
     def run(self, digest: bytes, note: bytes, work: Work) -> bool:
         """Do the work if every rank has the same digest. If not, nothing has been written."""
-        if self.whole_memory and type(work) is native.Work:
-            return self.whole_memory.run(digest, note, work)  # the same steps, in C
+        if self.single_host_memory and type(work) is native.Work:
+            return self.single_host_memory.run(digest, note, work)  # the same steps, in C
         if work.schedule.folds:
             return self.open(digest, note, work)
-        if self.whole_memory:
-            self.whole_memory.set_running(True)
+        if self.single_host_memory:
+            self.single_host_memory.set_running(True)
         if agreed := self.open(digest, note, None):
             self._transfer = work
             self._walk(work.schedule, work)
             self.monitor.check_unbroken()
             self._transfer = None
-        if self.whole_memory:
-            self.whole_memory.set_running(False)
+        if self.single_host_memory:
+            self.single_host_memory.set_running(False)
         return agreed
 
     def _walk(self, schedule: Schedule, work: Work) -> None:
@@ -125,7 +125,7 @@ class Transport:
             return
         self._far.abandon(self._transfer)
         self._transfer, start = None, time.monotonic()
-        least, most = _RELEASE_SECONDS if not self.whole_memory else (0, 0)
+        least, most = _RELEASE_SECONDS if not self.single_host_memory else (0, 0)
         if (broken := self.monitor.life.broken) and broken.timed_out:
             most = least  # a silent rank receives nothing
         while (spent := time.monotonic() - start) < most:
@@ -141,7 +141,7 @@ class Transport:
         self._transfer = None
 
     def activity(self, label: str) -> Activity:
-        in_c = bool(self.whole_memory and self.whole_memory.transferring)
+        in_c = bool(self.single_host_memory and self.single_host_memory.transferring)
         return Activity(self._opening.calls, label, in_c or self._transfer is not None)
 
     def _routes_of(self, schedule: Schedule) -> list[_Route]:

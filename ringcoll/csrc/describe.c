@@ -1,4 +1,4 @@
-/* Step 1 of a call: from the arguments to a plan, the operands, a digest and a note. */
+/* Stage 1 of a call: from the arguments to a plan, the operands, a digest and a note. */
 #include "describe.h"
 
 static bool read_integer(PyObject *value, int64_t *integer) {
@@ -131,7 +131,7 @@ bool describe(Description *self, const Arguments *arguments) {
     for (Py_ssize_t i = 0; i < arguments->option_count; i++)
         if (!read_option(self, &signature, PyTuple_GetItem(arguments->keywords, i), arguments->args[POSITIONAL + i])) return false;
     const Plan *plan = self->plan = plan_for(&self->plans, &signature, arguments);
-    if (!plan || !plan->object || !add_word(&self->note, 0)) return false;
+    if (!plan || !add_word(&self->note, 0)) return false;
 
     Operands *operands = &self->operands;
     self->has_out = out != Py_None && (plan->is_root || !plan->only_root_keeps);

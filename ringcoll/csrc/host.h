@@ -71,7 +71,7 @@ typedef struct {
     SharedArray *arrays;
     char *scratch; /* private, and as large as the buffer */
     uint64_t written, free_until; /* positions in the buffer, which count on past its end */
-    int64_t read_from_bytes;      /* from this size on, a call's messages may stay where they are; 0 insists */
+    int64_t single_copy_from_bytes;      /* from this size on, a call's messages may stay where they are; 0 insists */
     uint64_t calls, messages, sent_bytes;
     double waited_seconds;
     bool transferring, single_copy;

@@ -1,4 +1,4 @@
-/* Step 2 of a call: C's copies of a ring's plans. _calls/plain.py hands each part over once. */
+/* Stage 2 of a call: C's copies of a ring's plans. _calls/plain.py hands each part over once. */
 #pragma once
 
 #include "operands.h"
@@ -19,7 +19,7 @@ enum { FOLD, DIRECT, RING, ALGORITHMS };
 
 typedef struct {
     Signature signature;
-    PyObject *object; /* Python's plan, or null if its calls are never plain */
+    PyObject *object; /* Python's plan */
     long long digest;
     unsigned long long most_integer;
     int op, is_grouped, is_root, gives_identity, integer_type;
@@ -41,7 +41,7 @@ typedef struct {
 
 bool open_plans(Plans *self);
 void clear_plans(Plans *self);
-/* The options are for Python, if it has to be asked. */
+/* Null if its calls are never plain. The arguments are for Python, if it has to be asked. */
 Plan *plan_for(Plans *self, const Signature *signature, const Arguments *arguments);
 const Kernel *ask_for_kernel(Plans *self, Plan *plan, const Operand *operand);
 /* Its index in `schedules`, or -1 with an exception. */

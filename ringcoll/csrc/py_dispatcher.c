@@ -1,4 +1,4 @@
-/* Dispatcher: the way in, and step 3 of a plain call. The twins are _calls/dispatcher.py and `Runner.run`. */
+/* Dispatcher: the way in, and stage 3 of a plain call. The twins are _calls/dispatcher.py and `Runner.run`. */
 #include "describe.h"
 #include "float_mode.h"
 

@@ -201,7 +201,7 @@ static PyObject *allow_reads(SharedObject *self, PyObject *args) {
     long long from_bytes;
     if (!PyArg_ParseTuple(args, "O!L", &PyTuple_Type, &pids, &from_bytes)) return NULL;
     for (int rank = 0; rank < self->host.ranks; rank++) self->host.peers[rank].pid = (int)integer_at(pids, rank);
-    self->host.read_from_bytes = from_bytes;
+    self->host.single_copy_from_bytes = from_bytes;
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
@@ -262,7 +262,7 @@ static PyObject *shared_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     self->spins = spins, self->probe = probe, self->owner = getpid(), self->mapping = Py_NewRef(mapping);
     self->idle = Py_NewRef(on_idle), self->cannot_read = Py_NewRef(on_cannot_read);
     Host *host = &self->host;
-    *host = (Host){memory_of(mapping, NULL), .rank = rank, .ranks = ranks, .read_from_bytes = INT64_MAX};
+    *host = (Host){memory_of(mapping, NULL), .rank = rank, .ranks = ranks, .single_copy_from_bytes = INT64_MAX};
     size_shares(host, fold_bytes, buffer_bytes, segment_bytes);
     host->peers = PyMem_Calloc(ranks, sizeof(Peer));
     host->scratch = aligned_alloc(LINE_BYTES, host->buffer_bytes);

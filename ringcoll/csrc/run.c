@@ -199,13 +199,13 @@ Verdict run_on_host(Host *host, const Opening *opening, const Work *work, Waiter
     if (work->schedule->folds) return fold(host, opening, work, waiter);
     waiter->let_others_run(waiter);
     int64_t bytes = larger(work->layout->sides[INPUT].bytes, work->layout->sides[OUTPUT].bytes);
-    bool chooses = !host->rank && host->read_from_bytes && bytes >= host->read_from_bytes;
+    bool chooses = !host->rank && host->single_copy_from_bytes && bytes >= host->single_copy_from_bytes;
     CopyCosts *costs = chooses ? work->schedule->read_costs + __builtin_clzll(bytes) : NULL;
     host->single_copy = chooses && chooses_single_copy(costs);
     Verdict verdict = agree(host, opening, 0, waiter);
     if (verdict != AGREED) return verdict;
 
-    host->single_copy = !host->read_from_bytes || mailbox_of(host, 0, host->calls)->single_copy;
+    host->single_copy = !host->single_copy_from_bytes || mailbox_of(host, 0, host->calls)->single_copy;
     host->transferring = true;
     rewind_buffer(host, bytes);
     double began = chooses ? now() : 0;

@@ -1,6 +1,6 @@
-/* Runs a whole call on a ring whose ranks all share one host. It knows nothing of Python.
+/* Runs a whole call in shared memory, with C's kernels. It knows nothing of Python.
  *
- * _transport/transport.py does the same for every other ring, and is easier to read.
+ * _transport/transport.py does the same for every other call, and is easier to read.
  */
 #pragma once
 

@@ -46,7 +46,7 @@ def _plain(values: Any) -> list[Any]:
     for value in values:
         if (kind := type(value)) is list or kind is tuple:
             value = _plain(value)
-        elif _Tensor in kind.__mro__:
+        elif kind is _Tensor or (kind is not Reduction and isinstance(value, _Tensor)):
             if kind is not _Tensor and hasattr(value, "trigger_wait"):
                 value = value.trigger_wait()  # the result of a functional collective
             value = value if value.is_sparse else value.data  # which is no alias of a sparse one

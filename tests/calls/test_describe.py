@@ -223,20 +223,31 @@ class Case:
         if isinstance(value, np.ndarray):
             memory = np.zeros(2 * value.nbytes + 1, "B")
             changes += [
-                value[1:], value[None], value.T, value[::-1],
-                np.zeros(value.shape, "u1"), np.zeros(value.shape, ">f4"), np.zeros(value.shape, object),
+                value[1:],
+                value[None],
+                value.T,
+                value[::-1],
+                np.zeros(value.shape, "u1"),
+                np.zeros(value.shape, ">f4"),
+                np.zeros(value.shape, object),
                 np.zeros(value.shape, np.dtype("i1,f8", align=True)),
                 np.ndarray(value.shape, value.dtype, memory, 1),
                 np.ndarray(value.shape, value.dtype, memory, 0, [0] * value.ndim),
                 np.broadcast_to(value, value.shape),
                 np.ma.array(value),
-            ]  # fmt: skip
+            ]
         elif self.torch and self.torch.is_tensor(value):
             real = value.float()
             changes += [
-                value[1:], value.to("meta"), real.to_sparse(), real.clone().requires_grad_(), real._neg_view(),
-                real.cfloat().conj(), real.to(self.torch.float8_e5m2), value[:1].expand(3, *value.shape[1:]) if len(value) else None,
-            ]  # fmt: skip
+                value[1:],
+                value.to("meta"),
+                real.to_sparse(),
+                real.clone().requires_grad_(),
+                real._neg_view(),
+                real.cfloat().conj(),
+                real.to(self.torch.float8_e5m2),
+                value[:1].expand(3, *value.shape[1:]) if len(value) else None,
+            ]
         return draw.choice(changes)
 
 
@@ -339,6 +350,7 @@ def test_views_of_one_matrix_that_may_overlap():
             expected = in_python(case)
         except ValueError:
             expected = None
-        assert (found := in_c(case)) in (None, expected), f"case {seed}"
+        found = in_c(case)
+        assert found in (None, expected), f"case {seed}"
         verdicts[found is None, expected is None] += 1
     assert len(verdicts) == 3 and min(verdicts.values()) > 150

@@ -35,7 +35,7 @@ static void *rank_main(void *argument) {
     int rank = (int)(intptr_t)argument, left = (rank + 2) % RANKS, right = (rank + 1) % RANKS;
     Peer peers[RANKS] = {{0}};
     SharedArray array = {NULL, 1, sizeof shared, (char *)&shared};
-    Host host = {memory, .rank = rank, .ranks = RANKS, peers, &array, .read_from_bytes = INT64_MAX};
+    Host host = {memory, .rank = rank, .ranks = RANKS, peers, &array, .single_copy_from_bytes = INT64_MAX};
     size_shares(&host, BYTES, 8 * SEGMENT, SEGMENT);
     host.scratch = aligned_alloc(LINE_BYTES, host.buffer_bytes);
     Waiter waiter = {20, nothing, nothing, until_stuck};
