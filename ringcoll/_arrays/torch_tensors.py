@@ -74,9 +74,15 @@ def check(tensor: Any) -> Element:
         and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     ):
         raise TypeError("the tensor has a forward-mode tangent, which ringcoll would lose")
-    if tensor.numel() and not tensor.data_ptr():
+    if _lacks_memory(tensor):
         raise TypeError(f"this {type(tensor).__name__} has no memory of its own")
     return element
+
+
+def _lacks_memory(tensor: Any) -> bool:
+    return bool(
+        tensor.numel() and tensor.data_ptr() in (0, tensor.storage_offset() * tensor.element_size())
+    )
 
 
 def view(tensor: Any) -> tuple[Array, Element]:
@@ -139,7 +145,7 @@ def element_for(dtype: Any) -> Element:
 
 def _admit_to_c(torch: Any) -> None:
     """Tell csrc/tensors.c of everything that this package asks of a tensor and DLPack hides."""
-    tensor = torch.Tensor
+    tensor, whole_bytes = torch.Tensor, (torch.bool, torch.int8, torch.uint8)
     native.admit_torch(
         exchange=getattr(tensor, "__dlpack_c_exchange_api__", None),
         tensor=tensor,
@@ -149,6 +155,7 @@ def _admit_to_c(torch: Any) -> None:
         is_neg=tensor.is_neg,
         is_conj=tensor.is_conj,
         has_names=getattr(tensor, "has_names", None),
+        is_odd=lambda x: _lacks_memory(x) or (x.element_size() == 1 and x.dtype not in whole_bytes),
         may_record=private().may_record,
         empty_like=torch.empty_like,
         new_empty=tensor.new_empty,

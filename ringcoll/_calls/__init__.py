@@ -1,1 +1,1 @@
-"""A call: check its arguments, plan it, agree with the other ranks, and hand back its result."""
+"""A call: describe.py checks it, plan.py plans it, and run.py runs it with the other ranks."""

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple, TypeVar
 
 from ringcoll._algorithms.layout import balanced
+from ringcoll._arrays.containers import name_of
 from ringcoll._calls.describe import Description
 from ringcoll._calls.python_values import Offer, Own
 from ringcoll._calls.shapes import ANY
@@ -106,8 +107,11 @@ def _tensor_facts(call: Description) -> Iterator[str]:
     if structure:
         yield f"passed {'a dict' if structure.is_dict else 'a list'} to {called}"
     yield f"passed a group of {len(call.inputs)} to {called}"
-    for index in indices if structure else ():
-        yield f"passed the key {structure and structure.name(index)} to {called}"
+    for path in (paths := sorted(structure.paths) if structure else []):
+        yield f"passed the key {name_of(path)} to {called}"
+    for path in paths:
+        kinds = " in ".join("a dict" if type(step) is str else "a list" for step in reversed(path))
+        yield f"passed tensor {name_of(path)} in {kinds} to {called}"
     for index in indices:
         operand, (shape, axis, sizes, joined) = call.inputs[index], call.splits[index].agreed()
         where = f"for tensor {structure.name(index)} to {called}" if structure else f"to {called}"

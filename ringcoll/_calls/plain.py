@@ -8,6 +8,7 @@ import numpy as np
 from ringcoll._algorithms.choose import Algorithm
 from ringcoll._algorithms.schedule import Schedule
 from ringcoll._arrays import torch_tensors
+from ringcoll._arrays.containers import maker_of
 from ringcoll._arrays.elements import element_of, has_gaps
 from ringcoll._arrays.operands import TENSOR
 from ringcoll._calls.functions import Function
@@ -18,7 +19,7 @@ from ringcoll._calls.python_values import integer_rule
 from ringcoll._calls.shapes import RULES
 from ringcoll._extension import as_bytes
 from ringcoll._kernels.kernel import op_code
-from ringcoll._ops import Adasum
+from ringcoll._ops import Adasum, MaxLoc, MinLoc
 
 
 class PlainPlans:
@@ -32,7 +33,7 @@ class PlainPlans:
         if not function.collective:
             return None
         plan = self._planner.plan(signature := read_signature(function, self._ranks, given))
-        if plan.op == Adasum:
+        if plan.op == Adasum or signature.op in (MaxLoc, MinLoc):  # to which (1, 2) is a pair
             return None
         most, dtype = integer_rule(signature.op, self._ranks)
         roles = (
@@ -59,6 +60,13 @@ class PlainPlans:
 
     def schedule(self, plan: Plan, algorithm: int) -> Schedule:
         return plan.schedule(Algorithm(algorithm))
+
+    @staticmethod
+    def unwrap(container: Any) -> tuple[Any, Any] | None:
+        """For a subclass of dict or tuple: an exact one with its members, and its maker."""
+        if isinstance(container, dict):
+            return dict(container.items()), maker_of(container)
+        return (tuple(container), maker_of(container)) if hasattr(container, "_make") else None
 
     @staticmethod
     @lru_cache(maxsize=64)

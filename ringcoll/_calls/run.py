@@ -122,7 +122,7 @@ class Runner:
             with suppress(RequiresGrad):
                 Description(arguments, self._rank, self._ranks)
         except Exception as worded:
-            error = worded
+            return self.refuse(arguments, worded)
         return self.refuse(arguments, error)
 
     def _tell(self, refusal: Refusal, name: Any) -> None:

@@ -15,7 +15,6 @@ from typing import Any
 
 from ringcoll._errors import log, summarize
 from ringcoll._runtime.callbacks import Origin, callback_thread, run_from
-from ringcoll._runtime.lock import Lock
 
 Callback = Callable[[Future[Any]], object]
 
@@ -40,7 +39,7 @@ class CallFuture(Future[Any]):
     _result: Any = None
     _exception: BaseException | None = None
     _state = "RUNNING"
-    _condition: Any = Lock()  # one for all, since it is held only for moments
+    _condition: Any
     _waiters: list[Any]
     _callbacks: tuple[Callback, ...] = ()
     site: str  # where the call was submitted
@@ -124,9 +123,4 @@ def report_unread_futures() -> None:
         _report_unread(future)
 
 
-def _after_fork_in_child() -> None:
-    CallFuture._condition = Lock()
-    _unread.clear()  # the parent reports them
-
-
-os.register_at_fork(after_in_child=_after_fork_in_child)
+os.register_at_fork(after_in_child=_unread.clear)  # the parent reports them

@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 from ringcoll._caller import deferred_sites
 from ringcoll._runtime.callbacks import Origin, current_origin, origins, run_from
 from ringcoll._runtime.future import CallFuture
+from ringcoll._runtime.lock import Lock
 
 Result = TypeVar("Result")
 Task = Callable[[], Any]
@@ -43,7 +44,7 @@ class Place(CallFuture):
     ) -> None:
         self.queue, self.task, self.site, self.only_call = queue, task, site, only_call
         self.submitter = current_origin() if origins else None
-        self._waiters = []
+        self._condition, self._waiters = Lock(), []
 
     def result(self, timeout: float | None = None) -> Any:
         if timeout is None and self.only_call and self.task:
@@ -125,7 +126,7 @@ class CallQueue:
         """In a forked child, where no thread is left to run the calls."""
         while self.entries:
             entry = self.entries[0]
-            entry._exception, entry.task = error, None
+            entry._condition, entry._exception, entry.task = Lock(), error, None
             entry.finish(self.entries)
             entry.exception()  # it counts as read
 
@@ -143,8 +144,8 @@ class CallQueue:
         thread, claimed, entries = get_ident(), False, self.entries
         site = deferred_sites.get(thread)
         try:
-            with entry._condition:  # entries leave the queue only under it
-                if not entry.thread and entries and entries[0] is entry:
+            with entry._condition:  # under which it finishes, and so leaves the queue
+                if not entry.thread and entry._state != "FINISHED" and entries[0] is entry:
                     entry.thread, claimed = thread, True
             if claimed and entry.task:
                 self._waiter_ran, before = in_waiter, self._progress()

@@ -41,8 +41,9 @@ static bool give_output(Description *self, const Operand *x, Operand *out, int n
     for (int axis = 0; fits && axis < ndim; axis++) fits = given[axis] == shape[axis];
     if (!fits || !out->view) return fits;
     if (out == x) return is_whole;
-    if (!is_whole || !x->buffer) return make_output(&self->operands, out, x, ndim, shape);
-    /* These read each element before they write it, so the copy of the input can take the result. */
+    if (!is_whole || !x->buffer || x->kind != out->kind) return make_output(&self->operands, out, x, ndim, shape);
+    /* These read each element before they write it, so the copy of the input can take the result.
+     * A tensor's copy holds its bits as integers, which NumPy would convert for an array. */
     replace(&out->buffer, Py_NewRef(x->buffer));
     out->data = x->data;
     return true;

@@ -137,14 +137,15 @@ bool describe(Description *self, const Arguments *arguments) {
     self->has_out = out != Py_None && (plan->is_root || !plan->only_root_keeps);
     self->output_side = self->has_out && out == x ? INPUT : OUTPUT;
     self->lacks_input = x == Py_None && follows_root(plan) && !plan->is_root;
-    self->is_dict = PyDict_CheckExact(x);
+    self->is_dict = PyDict_Check(x);
+    operands->python = self->plans.python;
     operands->most_integer = plan->most_integer, operands->integer_type = plan->integer_type;
     operands->is_written[INPUT] = self->output_side == INPUT, operands->is_written[OUTPUT] = self->has_out;
     operands->keeps_nodes = !self->has_out;
     if (!self->lacks_input && !read_side(self, x, INPUT)) return false;
     self->count = self->lacks_input ? 1 : operands->sides[INPUT].count;
     if (self->has_out && out != x &&
-        !(PyDict_CheckExact(out) == self->is_dict && read_side(self, out, OUTPUT) && operands->sides[OUTPUT].count == self->count))
+        !(PyDict_Check(out) == self->is_dict && read_side(self, out, OUTPUT) && operands->sides[OUTPUT].count == self->count))
         return false;
     if (!self->lacks_input && !take_digest(self)) return false;
     address_note(self);

@@ -103,32 +103,46 @@ static bool hash_key(PyObject *key, uint64_t *hash) {
     return is_plain;
 }
 
-static inline bool is_container(PyObject *value) {
-    return PyList_CheckExact(value) || PyTuple_CheckExact(value) || PyDict_CheckExact(value);
-}
+static inline bool is_container(PyObject *value) { return PyList_CheckExact(value) || PyTuple_Check(value) || PyDict_Check(value); }
 
-/* Asking torch and copying let other threads run, and change a container. */
-static bool read_node(Operands *self, PyObject *value, PyObject *key, Side side, uint64_t place, int depth) {
-    Py_ssize_t index = self->nodes.count, non_numbers = self->non_numbers, count = 0;
-    Node *node = self->keeps_nodes ? EXTEND(&self->nodes, 1, Node) : &(Node){0};
-    if (!node) return false;
-    bool is_leaf = !is_container(value) || (depth && type_of_numbers(value) >= 0);
-    *node = (Node){!is_leaf ? Py_TYPE(value) : NULL, self->keeps_nodes ? Py_XNewRef(key) : NULL};
-    if (is_leaf) return read_value(self, value, side, place);
+static bool read_node(Operands *self, PyObject *value, PyObject *key, Side side, uint64_t place, int depth);
 
+/* Of an exact container, which other threads may change while torch is asked or an array is copied. */
+static bool read_members(Operands *self, PyObject *value, Py_ssize_t *count, Side side, uint64_t place, int depth) {
     bool is_dict = PyDict_CheckExact(value), is_plain = depth < DEEPEST_NESTING;
     Py_ssize_t leaves = self->sides[side].count;
-    PyObject *member;
-    for (Py_ssize_t at = 0; is_plain && (is_dict ? PyDict_Next(value, &at, &key, &member) : count < Py_SIZE(value)); count++) {
-        uint64_t step = count;
-        if (!is_dict) key = NULL, member = member_of(value, count);
+    PyObject *key = NULL, *member;
+    for (Py_ssize_t at = 0; is_plain && (is_dict ? PyDict_Next(value, &at, &key, &member) : *count < Py_SIZE(value)); ++*count) {
+        uint64_t step = *count;
+        if (!is_dict) member = member_of(value, *count);
         Py_INCREF(member), Py_XINCREF(key);
         is_plain = (!is_dict || hash_key(key, &step)) && read_node(self, member, key, side, mix(place, step), depth + 1);
         Py_DECREF(member), Py_XDECREF(key);
     }
-    if (self->keeps_nodes) ((Node *)self->nodes.items)[index].members = count;
-    self->non_numbers += is_dict;
     self->has_keys |= is_dict && self->sides[side].count > leaves;
+    return is_plain;
+}
+
+static bool read_node(Operands *self, PyObject *value, PyObject *key, Side side, uint64_t place, int depth) {
+    Py_ssize_t index = self->nodes.count, non_numbers = self->non_numbers, count = 0;
+    Node *node = self->keeps_nodes ? EXTEND(&self->nodes, 1, Node) : &(Node){0};
+    if (!node) return false;
+    *node = (Node){.key = self->keeps_nodes ? Py_XNewRef(key) : NULL};
+    if (PyArray_CheckExact(value) || !is_container(value) || (depth && type_of_numbers(value) >= 0))
+        return read_value(self, value, side, place);
+
+    PyObject *unwrapped = NULL;
+    if (!PyList_CheckExact(value) && !PyTuple_CheckExact(value) && !PyDict_CheckExact(value)) {
+        unwrapped = PyObject_CallMethod(self->python, "unwrap", "(O)", value);
+        if (!unwrapped || unwrapped == Py_None) return Py_XDECREF(unwrapped), false;
+        value = PyTuple_GetItem(unwrapped, 0);
+        if (self->keeps_nodes) node->maker = Py_NewRef(PyTuple_GetItem(unwrapped, 1));
+    }
+    node->container = Py_TYPE(value);
+    self->non_numbers += unwrapped || PyDict_CheckExact(value);
+    bool is_plain = read_members(self, value, &count, side, place, depth);
+    Py_XDECREF(unwrapped);
+    if (self->keeps_nodes) ((Node *)self->nodes.items)[index].members = count;
     /* Within a group, a list of nothing but numbers is one array. */
     return is_plain && (!depth || self->non_numbers > non_numbers);
 }
@@ -155,7 +169,7 @@ static PyObject *build(Operands *self, const Node **node, Py_ssize_t *leaf) {
         if (kind == ARRAY || kind == TENSOR || PyArray_NDIM(result)) return Py_NewRef((PyObject *)result);
         return kind == PYTHON_VALUE ? PyArray_GETITEM(result, PyArray_DATA(result)) : PyArray_ToScalar(PyArray_DATA(result), result);
     }
-    bool is_dict = own->container == &PyDict_Type, is_list = own->container == &PyList_Type;
+    bool is_dict = own->container == &PyDict_Type && !own->maker, is_list = own->container == &PyList_Type || own->maker;
     PyObject *container = is_dict ? PyDict_New() : (is_list ? PyList_New : PyTuple_New)(own->members);
     for (Py_ssize_t i = 0; container && i < own->members; i++) {
         PyObject *key = (*node)->key, *member = build(self, node, leaf);
@@ -163,6 +177,7 @@ static PyObject *build(Operands *self, const Node **node, Py_ssize_t *leaf) {
             Py_CLEAR(container);
         if (is_dict) Py_XDECREF(member);
     }
+    if (container && own->maker) replace(&container, PyObject_CallFunctionObjArgs(own->maker, container, NULL));
     return container;
 }
 
@@ -183,7 +198,10 @@ void release_side(Operands *self, Side side) {
 void release_operands(Operands *self) {
     release_side(self, INPUT);
     release_side(self, OUTPUT);
-    while (self->nodes.count) Py_XDECREF(((Node *)self->nodes.items)[--self->nodes.count].key);
+    while (self->nodes.count) {
+        Node *node = (Node *)self->nodes.items + --self->nodes.count;
+        Py_XDECREF(node->key), Py_XDECREF(node->maker);
+    }
     self->dimensions.count = 0;
     self->has_keys = self->has_tensors = false;
 }

@@ -1,4 +1,4 @@
-/* A call's plain values: exact arrays, tensors and numbers, and exact lists, tuples and dicts of those.
+/* A call's plain values: exact arrays, tensors and numbers, and lists, tuples and dicts of those.
  *
  * Here and in describe.h, false without an exception means "not plain: ask Python".
  */
@@ -27,11 +27,12 @@ typedef struct {
 /* A container or a leaf of x, in the order found. */
 typedef struct {
     PyTypeObject *container;
-    PyObject *key;
+    PyObject *key, *maker; /* the second, if it is a subclass of that type */
     Py_ssize_t members;
 } Node;
 
 typedef struct {
+    PyObject *python; /* the ring's PlainPlans, borrowed */
     Vector sides[SIDES], dimensions, nodes;
     /* How Python's ints travel, as in _calls/python_values.py. */
     uint64_t most_integer;

@@ -34,17 +34,26 @@ static Plan *ask_for_plan(Plans *self, const Signature *signature, const Argumen
     return plan;
 }
 
-Plan *plan_for(Plans *self, const Signature *signature, const Arguments *arguments) {
+static inline Plan *find_plan(Plans *self, const Signature *signature, const Arguments *arguments) {
     uint64_t sum = (uintptr_t)signature->function + 3 * (uintptr_t)signature->op + signature->root;
     for (uint64_t at = mix(0, sum);; at++) {
         Plan **slot = self->slots + at % PLAN_SLOTS;
         if (*slot && !memcmp(&(*slot)->signature, signature, sizeof *signature)) return *slot;
         if (*slot) continue;
-        /* Ops are told apart by identity, so a name that is made anew for each call fills the table. */
-        if (self->count == PLAN_SLOTS / 2) return clear_plans(self), plan_for(self, signature, arguments);
+        /* Ops are told apart by identity, so one that is made anew for each call could fill the table. */
+        if (self->count == PLAN_SLOTS / 2) return clear_plans(self), find_plan(self, signature, arguments);
         self->count += (*slot = ask_for_plan(self, signature, arguments)) != NULL;
         return *slot;
     }
+}
+
+Plan *plan_for(Plans *self, Signature *signature, const Arguments *arguments) {
+    if (!signature->op || !PyUnicode_CheckExact(signature->op)) return find_plan(self, signature, arguments);
+    Py_INCREF(signature->op);
+    PyUnicode_InternInPlace(&signature->op);
+    Plan *plan = find_plan(self, signature, arguments);
+    Py_DECREF(signature->op);
+    return plan;
 }
 
 const Kernel *ask_for_kernel(Plans *self, Plan *plan, const Operand *operand) {

@@ -42,7 +42,7 @@ typedef struct {
 bool open_plans(Plans *self);
 void clear_plans(Plans *self);
 /* Null if its calls are never plain. The arguments are for Python, if it has to be asked. */
-Plan *plan_for(Plans *self, const Signature *signature, const Arguments *arguments);
+Plan *plan_for(Plans *self, Signature *signature, const Arguments *arguments);
 const Kernel *ask_for_kernel(Plans *self, Plan *plan, const Operand *operand);
 /* Its index in `schedules`, or -1 with an exception. */
 int choose_schedule(Plans *self, Plan *plan, double payload_bytes, int64_t chunk_bytes);

@@ -20,7 +20,7 @@ typedef struct {
     int (*describe)(void *tensor, DLTensor *result);
 } DLExchange;
 
-enum { DL_CPU = 1, DL_COMPLEX = 5, DL_BOOL = 6 };
+enum { DL_CPU = 1, DL_UNSIGNED = 1, DL_COMPLEX = 5, DL_BOOL = 6 };
 
 /* NumPy asks for huge pages from this size on; torch never does, and its page faults cost more than
  * the collective. */
@@ -28,20 +28,20 @@ enum { HUGE_PAGES_FROM_BYTES = 4 << 20 };
 
 /* From _arrays/torch_tensors.py. */
 static struct {
-    PyObject *tensor, *parameter, *requires_grad, *is_grad_enabled, *is_neg, *is_conj, *has_names, *may_record;
-    PyObject *empty_like, *new_empty, *mark_written;
+    PyObject *tensor, *parameter, *requires_grad, *is_grad_enabled, *is_neg, *is_conj, *has_names, *is_odd;
+    PyObject *may_record, *empty_like, *new_empty, *mark_written;
     const DLExchange *exchange;
 } torch;
 
 PyObject *admit_torch(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
     static char *names[] = {"exchange", "tensor", "parameter", "requires_grad", "is_grad_enabled", "is_neg", "is_conj",
-                            "has_names", "may_record", "empty_like", "new_empty", "mark_written", NULL};
+                            "has_names", "is_odd", "may_record", "empty_like", "new_empty", "mark_written", NULL};
     PyObject *capsule;
     __typeof__(torch) given;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$OOOOOOOOOOOO", names, &capsule, &given.tensor, &given.parameter,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$OOOOOOOOOOOOO", names, &capsule, &given.tensor, &given.parameter,
                                      &given.requires_grad, &given.is_grad_enabled, &given.is_neg, &given.is_conj,
-                                     &given.has_names, &given.may_record, &given.empty_like, &given.new_empty,
-                                     &given.mark_written))
+                                     &given.has_names, &given.is_odd, &given.may_record, &given.empty_like,
+                                     &given.new_empty, &given.mark_written))
         return NULL;
     if (torch.exchange || !PyCapsule_IsValid(capsule, "dlpack_exchange_api")) Py_RETURN_NONE;
     given.exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
@@ -102,6 +102,9 @@ bool read_tensor(Operands *self, Operand *operand) {
         operand->view = PyArray_NewFromDescr(&PyArray_Type, PyArray_DescrFromType(types[size]), view.ndim,
                                              shape_of(self, operand), strides, operand->data, NPY_ARRAY_WRITEABLE, NULL);
     }
+    /* DLPack shows integers of a few bits as bytes, and a view of freed storage as its offset from null. */
+    bool is_in_doubt = (view.bits == 8 && view.code <= DL_UNSIGNED) || !((uint64_t)operand->data >> 40);
+    if (is_in_doubt && !denies(torch.is_odd, tensor)) return false;
     return (!is_strided || operand->view) && (view.code != DL_COMPLEX || denies(torch.is_conj, tensor));
 }
 

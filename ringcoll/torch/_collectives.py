@@ -10,7 +10,7 @@ import torch
 from torch.distributed import ReduceOp
 
 import ringcoll as rc
-from ringcoll._front import Core, functions, lengths_of, read_sizes, write
+from ringcoll._front import Core, functions, lengths_of, write
 from ringcoll._torch_private import sparse_indices, sparse_values
 
 Tensors = list[torch.Tensor]
@@ -230,8 +230,8 @@ def _joined(xs: Tensors) -> torch.Tensor:
 
 def _row_sizes(x: torch.Tensor, rows: list[int], core: Core) -> list[int]:
     """In elements, because the input's rows need not be as long as the output's."""
-    given, width = read_sizes(rows, core.size) if rows else None, x.shape[1:].numel()
-    return [count * width for count in lengths_of(len(x), 0, given, core.size, "give split sizes")]
+    chunks = list(x.split(rows or lengths_of(len(x), 0, None, core.size, "give split sizes")))
+    return _sizes(_per_rank(chunks, [], "all_to_all_single", core))
 
 
 def _per_rank(xs: Tensors, others: Tensors, collective: str, core: Core) -> Tensors:

@@ -23,6 +23,6 @@ CPATH=$includes gcc -std=gnu11 -O1 -g -shared -fPIC -ffp-contract=off -fvisibili
 preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
 sanitized=(env LD_PRELOAD="$preload" ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc
     PYTHONPATH="$scratch" UCX_MEM_EVENTS=no UCX_TLS=^cma setarch -R python)
-"${sanitized[@]}" -m pytest -q tests/kernels
+"${sanitized[@]}" -m pytest -q tests/kernels tests/calls
 ringcoll run -n 3 "${sanitized[@]}" -m mpi4py -m pytest -xq -p no:cacheprovider --with-mpi tests/ranks \
     --ignore=tests/ranks/{horovod,jax,torch,calls/test_gradients.py} -k "not numpy"

@@ -43,7 +43,7 @@ OPTIONS = {
 }
 NUMBERS = ["?", "i1", "u2", "i4", "i8", "f2", "f4", "f8", ml_dtypes.bfloat16]
 OTHERS = ["c8", "S3", "M8[s]", "f8,i2", np.dtype("i4", metadata={"a": 1})]
-SCALARS = [True, -7, 2**40, 0.5, np.float32(2), np.int8(3), [1.0, 2.0], (3, 4, 5)]
+SCALARS = [True, -7, 2**40, 0.5, np.float32(2), np.int8(3), [1.0, 2.0], (3, 4)]
 ODD_OPTIONS = {
     "op": ["average", "nonsense", None, np.logical_and, "minloc", np.bitwise_or],
     "wide": [1, None, np.True_],
@@ -146,7 +146,7 @@ class Case:
             for _ in range(draw.randint(0, 5))
         ]
         if depth or draw.random() < 0.5:
-            return dict(
+            return draw.choice([dict, collections.OrderedDict])(
                 zip(
                     draw.sample(["a", "b", "longer than a word", "é'", 1, -2, ("a", 1), ()], 5),
                     members,

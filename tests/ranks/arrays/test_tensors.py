@@ -177,3 +177,21 @@ def test_a_number_does_not_stand_in_for_a_tensor(rank, needs):
     needs(2)
     with pytest.raises(rc.MismatchError, match="int64"):
         rc.allreduce(torch.ones((), requires_grad=True) if rank else 0)
+
+
+def test_strided_arrays_and_tensors_mix(size):
+    for x in (np.full((4, 2), 1.5, "f")[:, 0], torch.full((4, 2), 1.5)[:, 0]) * 2:
+        for out in (np.zeros((4, 2), "f")[:, 1], torch.zeros(4, 2)[:, 1]):
+            assert rc.allreduce(x, out=out).tolist() == [1.5 * size] * 4
+
+
+def test_tensors_that_only_look_plain():
+    whole = torch.ones(64)
+    part = whole[16:]
+    rc.grouped_allreduce([part, part.byte(), part.char()])
+    for dtype in (torch.uint4, torch.int4):
+        with pytest.raises(TypeError, match="not supported"):
+            rc.allreduce(torch.empty(2, dtype=dtype))
+    whole.untyped_storage().resize_(0)  # as FSDP does
+    with pytest.raises(TypeError, match="no memory"):
+        rc.allreduce(part)

@@ -1,12 +1,17 @@
 """Calls share a plan whatever their shapes, and none is taken for an earlier one."""
 
+import gc
 import sys
-from contextlib import contextmanager
+import weakref
+from collections import OrderedDict, defaultdict, namedtuple
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
 
 import ringcoll as rc
+
+Pair = namedtuple("Pair", "first second")
 
 
 @contextmanager
@@ -47,7 +52,8 @@ def test_new_shapes_keys_and_names_are_described_in_c(rank, size, needs):
         rc.all_to_all(ramp(n + rank, rank), sizes=np.bincount([rank] * (n + rank), minlength=size))
         rc.broadcast(None if rank else x)
         rc.scatter(None if rank else x)
-        rc.scan(x, exclusive=True)
+        rc.scan(x, exclusive=True, op="MAX".lower())
+        rc.grouped_broadcast(OrderedDict(a=x, b=Pair(n, 0.5)))
         rc.grouped_allreduce({f"key {n}": x, n: [table, n], ("a", n): table.T})
         rc.grouped_allreduce(columns := list(table.T), out=columns)
 
@@ -56,7 +62,7 @@ def test_new_shapes_keys_and_names_are_described_in_c(rank, size, needs):
     with python_calls() as modules:
         for n in range(2, 60):
             step(n)
-    assert not {name for name in modules if name.startswith("ringcoll._calls")}
+    assert not {"ringcoll._calls.describe", "ringcoll._calls.plan"} & modules
 
 
 @pytest.mark.parametrize("link", ["auto", "mpi"])
@@ -83,7 +89,19 @@ def test_lengths_that_change_come_back_and_outgrow_a_note(rank, size, link, kern
 
 def test_a_result_has_the_structure_of_its_own_call():
     x = np.ones(2)
-    for xs in ({("w",): x}, {"w": (x,)}, {"w": [x]}, {1: x}, {"1": x}, {True: x}, {1.0: x}):
+    moved = OrderedDict(a=x, b=Pair(x, 1))
+    moved.move_to_end("a")
+    for xs in (
+        moved,
+        defaultdict(list, a=x),
+        {("w",): x},
+        {"w": (x,)},
+        {"w": [x]},
+        {1: x},
+        {"1": x},
+        {True: x},
+        {1.0: x},
+    ):
         for _ in range(2):
             assert repr(rc.grouped_allreduce(xs, op="min")) == repr(xs)
 
@@ -156,3 +174,24 @@ def test_a_closed_ring_repeats_nothing():
     ring.close()
     with pytest.raises(rc.RingError, match="closed"):
         rc.allreduce(x, comm=ring)
+
+
+def test_a_dict_is_not_a_list(rank, needs):
+    needs(2)
+    with pytest.raises(rc.MismatchError, match=r"0\[0\] in a dict"):
+        rc.grouped_allreduce([{0: np.ones(2)} if rank else [np.ones(2)]])
+    rc.barrier()
+
+
+@pytest.mark.parametrize("op", ["no", "mean"])
+def test_a_refused_call_keeps_nothing(op):
+    x = np.ones(2, int)
+    alive = weakref.ref(x)
+    gc.disable()
+    try:
+        with suppress(TypeError, ValueError):
+            rc.allreduce(x, op=op)
+        del x
+        assert alive() is None
+    finally:
+        gc.enable()

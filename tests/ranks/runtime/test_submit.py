@@ -242,3 +242,11 @@ def test_an_error_that_nobody_reads_is_logged(caplog):
         gc.enable()
     (record,) = caplog.records
     assert re.search(r"test_submit.py:\d+ failed.*TypeError: None is not an array", record.message)
+
+
+def test_a_future_that_is_left_locked_holds_up_no_other(size):
+    """Ctrl-C in concurrent.futures.wait can leave it so."""
+    done = rc.submit(rc.allreduce, 1)
+    done.result()
+    with done._condition:
+        assert rc.submit(rc.allreduce, 1).result(timeout=10) == size

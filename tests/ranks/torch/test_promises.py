@@ -44,7 +44,17 @@ def test_outputs_that_do_not_fit_are_left_alone():
     rows = [2, 0, *[1] * (SIZE - 2)] if RANK == 1 else None
     with pytest.raises(rc.RingError, match="rank 0 sends 1 elements where 2"):
         dist.all_to_all_single(whole := torch.zeros(SIZE), torch.ones(SIZE), rows)
+    with pytest.raises(RuntimeError, match="split_sizes"):
+        dist.all_to_all_single(whole, torch.ones(SIZE), None, [2] * SIZE)
     assert not out.any() and not whole.any()
+
+
+def test_all_to_all_single_is_one_call_and_may_overlap_its_input():
+    memory, ring = torch.arange(2.0 * SIZE + 1) + 100 * RANK, dist.group.WORLD.ring
+    before = ring.stats.calls
+    dist.all_to_all_single(memory[1:], memory[:-1])
+    assert ring.stats.calls == before + 1
+    assert memory[1:].tolist() == [100 * r + 2 * RANK + i for r in range(SIZE) for i in (0, 1)]
 
 
 @pytest.mark.parametrize("count", [1, 3, 100_000])
@@ -130,11 +140,3 @@ def test_a_rank_that_misses_new_group():
     if RANK != 1:
         with pytest.raises(rc.RingTimeoutError, match=r"new_group.*rank 1 has not arrived"):
             dist.new_group(timeout=SOON)
-
-
-def test_all_to_all_single_is_one_call_and_may_overlap_its_input():
-    memory, ring = torch.arange(2.0 * SIZE + 1) + 100 * RANK, dist.group.WORLD.ring
-    before = ring.stats.calls
-    dist.all_to_all_single(memory[1:], memory[:-1])
-    assert ring.stats.calls == before + 1
-    assert memory[1:].tolist() == [100 * r + 2 * RANK + i for r in range(SIZE) for i in (0, 1)]
