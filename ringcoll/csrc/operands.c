@@ -65,7 +65,7 @@ bool read_value(Operands *self, PyObject *value, Side side, uint64_t place) {
     } else if (PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyBool_Check(value)) {
         operand->value = array_of_number(self, value), operand->kind = PYTHON_VALUE;
     } else if (PyComplex_CheckExact(value) || PyArray_CheckAnyScalarExact(value)) {
-        operand->value = PyArray_FromAny(value, NULL, 0, 0, NPY_ARRAY_C_CONTIGUOUS, NULL);
+        operand->value = PyArray_IsScalar(value, Number) ? PyArray_FromScalar(value, NULL) : PyArray_FROM_O(value);
         operand->kind = PyComplex_CheckExact(value) ? PYTHON_VALUE : NUMPY_SCALAR;
     } else if (type_of_numbers(value) >= 0) {
         operand->value = PyArray_FromAny(value, PyArray_DescrFromType(type_of_numbers(value)), 1, 1, 0, NULL);
