@@ -94,7 +94,8 @@ static PyObject *dispatch(Dispatcher *self, const Arguments *arguments, PyObject
     Description *call = &self->description;
     if (!describe(call, arguments)) return hand_over(self, arguments, "run", false, error);
     bool has_note = call->opening.note_bytes, has_news = false, is_bound = guess_news(call) && bind(call, true);
-    if (!is_bound && (!has_note || PyErr_Occurred())) return hand_over(self, arguments, "run", false, error);
+    bool needs_news = call->plan->joins || call->lacks_input;
+    if (!is_bound && (!needs_news || PyErr_Occurred())) return hand_over(self, arguments, "run", false, error);
     Verdict verdict = run(self, is_bound);
     if (verdict == DISAGREED && has_note) {
         has_news = read_news(call, self->memory == Py_None ? NULL : host_of(self->memory), self->runner);

@@ -195,3 +195,8 @@ def test_a_refused_call_keeps_nothing(op):
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_the_others_blame_a_root_whose_out_does_not_fit(ring, rank, size):
+    with pytest.raises(rc.PeerError if rank else ValueError, match=r"result has \(2,\)"):
+        rc.scatter(None if rank else np.ones(2 * size), out=np.ones(3), comm=ring)
