@@ -92,24 +92,35 @@ class Group(dist.ProcessGroup):
         *args: Any,
     ) -> FinishedWork:
         timeout, background = getattr(opts, "timeout", _UNSET), getattr(opts, "asyncOp", True)
-        end_event = begin_event(event, inputs) if is_profiling() else None
-        call = collective, _plain(args), list(outputs), end_event
+        plain, outputs, timed = _plain(args), list(outputs), timeout > _UNSET
         # A call's own timeout must not reach those queued before it.
-        if not (background or timeout > _UNSET or running.ring):
-            return FinishedWork(self._perform(*call, None))
-        task = partial(self._perform, *call, timeout if timeout > _UNSET else None)
-        work = QueuedWork(call[2], QueuedFuture(self.ring, task))
+        is_queued = background or timed or running.ring
+        if not (is_queued or is_profiling()):
+            collective(self._core, *plain)
+            return FinishedWork(outputs)
+        end_event = begin_event(event, inputs) if is_profiling() else None
+        call = partial(collective, self._core, *plain)
+        task = partial(self._perform, call, outputs, timeout if timed else None, end_event)
+        work = (
+            QueuedWork(outputs, QueuedFuture(self.ring, task))
+            if is_queued
+            else FinishedWork(task())
+        )
         if not background:
             work.wait()
         return work
 
     def _perform(
-        self, collective: Any, args: Any, outputs: Any, end_event: Any, timeout: Any
-    ) -> Any:
+        self,
+        call: Callable[[], None],
+        outputs: list[Any],
+        timeout: timedelta | None,
+        end_event: Any,
+    ) -> list[Any]:
         try:
             if timeout:
                 self._core.set_timeout(timeout.total_seconds())
-            collective(self._core, *args)
+            call()
             return outputs
         finally:
             if timeout:
