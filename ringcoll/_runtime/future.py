@@ -66,7 +66,7 @@ class CallFuture(Future[Any]):
                 with suppress(Empty):
                     sleeper.get(timeout=seconds)
         finally:
-            with self._condition, suppress(ValueError):
+            with suppress(ValueError):  # with no lock, which the program may have left held
                 self._waiters.remove(sleeper)
         return self._state == "FINISHED"
 
@@ -92,7 +92,7 @@ class CallFuture(Future[Any]):
                         f"{summarize(self._exception)}"
                     )
                 self._state = "FINISHED"
-            for waiter in self._waiters:
+            for waiter in self._waiters[:]:
                 (waiter.add_result if self._exception is None else waiter.add_exception)(self)
             if self._callbacks:
                 callback_thread.due.put(self._run_callbacks)

@@ -77,6 +77,7 @@ class CallQueue:
     ) -> None:
         self.entries = entries  # the first stays until it has finished
         self.ring, self._progress, self._on_failure = ring, progress, on_failure
+        self._claiming = Lock()
         self._signals: SimpleQueue[None] = SimpleQueue()
         self._started = self._asleep = self._waiter_ran = self._stopped = False
 
@@ -144,8 +145,8 @@ class CallQueue:
         thread, claimed, entries = get_ident(), False, self.entries
         site = deferred_sites.get(thread)
         try:
-            with entry._condition:  # under which it finishes, and so leaves the queue
-                if not entry.thread and entry._state != "FINISHED" and entries[0] is entry:
+            with self._claiming:
+                if not entry.thread and self._first() is entry:
                     entry.thread, claimed = thread, True
             if claimed and entry.task:
                 self._waiter_ran, before = in_waiter, self._progress()
@@ -183,7 +184,7 @@ class CallQueue:
             return None
 
     def _wait_for(self, first: Place) -> None:
-        if not first.thread and not first.task:  # its owner was interrupted
+        if not (first.thread or first.task) and first is self._first():  # its owner was interrupted
             first.finish(self.entries)
         elif first.wait(_LOOK_AGAIN_SECONDS):
             time.sleep(0)  # so that its thread can take it off the queue

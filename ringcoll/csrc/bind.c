@@ -150,7 +150,7 @@ static bool start_layout(Description *self) {
     return memory;
 }
 
-bool bind(Description *self, bool is_guess) {
+bool bind_call(Description *self, bool is_guess) {
     Plan *plan = self->plan;
     if (self->lacks_input && !adopt(self)) return false;
     if (plan->joins && !has_own_row(self, self->plans.rank)) return false;

@@ -59,7 +59,7 @@ bool has_own_row(const Description *self, int rank);
 bool read_news(Description *self, const Host *host, PyObject *runner);
 
 /* In bind.c. It makes the work and the digest from the news. */
-bool bind(Description *self, bool is_guess);
+bool bind_call(Description *self, bool is_guess);
 PyObject *deliver(Description *self, PyObject *out);
 
 static inline Operand *operand_in_order(const Description *self, Side side, int64_t index) {

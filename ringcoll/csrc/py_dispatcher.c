@@ -93,14 +93,14 @@ static Verdict run(Dispatcher *self, bool is_bound) {
 static PyObject *dispatch(Dispatcher *self, const Arguments *arguments, PyObject **error) {
     Description *call = &self->description;
     if (!describe(call, arguments)) return hand_over(self, arguments, "run", false, error);
-    bool has_note = call->opening.note_bytes, has_news = false, is_bound = guess_news(call) && bind(call, true);
+    bool has_note = call->opening.note_bytes, has_news = false, is_bound = guess_news(call) && bind_call(call, true);
     bool needs_news = call->plan->joins || call->lacks_input;
     if (!is_bound && (!needs_news || PyErr_Occurred())) return hand_over(self, arguments, "run", false, error);
     Verdict verdict = run(self, is_bound);
     if (verdict == DISAGREED && has_note) {
         has_news = read_news(call, self->memory == Py_None ? NULL : host_of(self->memory), self->runner);
         if (PyErr_Occurred()) return NULL;
-        if (has_news && !bind(call, false)) return hand_over(self, arguments, "run", true, error);
+        if (has_news && !bind_call(call, false)) return hand_over(self, arguments, "run", true, error);
         if (has_news) verdict = run(self, true);
     }
     if (verdict == DISAGREED) return hand_over(self, arguments, "explain", has_news, error);
@@ -196,7 +196,7 @@ static PyObject *describe_only(Dispatcher *self, PyObject *const *args, Py_ssize
     int64_t bytes;
     const char *news = parse(&arguments, args + 1, given - 1, keywords) ? memory_of(args[0], &bytes) : NULL;
     PyObject *answer = NULL;
-    if (news && describe(call, &arguments) && append_words(&call->news, news, bytes / 8) && bind(call, false))
+    if (news && describe(call, &arguments) && append_words(&call->news, news, bytes / 8) && bind_call(call, false))
         answer = Py_BuildValue("y#y#N", (char *)&call->opening.digest, (Py_ssize_t)sizeof(Digest), call->opening.note,
                                (Py_ssize_t)call->opening.note_bytes, work_for_python(call));
     release_description(call);

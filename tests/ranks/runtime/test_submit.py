@@ -246,7 +246,9 @@ def test_an_error_that_nobody_reads_is_logged(caplog):
 
 def test_a_future_that_is_left_locked_holds_up_no_other(size):
     """Ctrl-C in concurrent.futures.wait can leave it so."""
-    done = rc.submit(rc.allreduce, 1)
-    done.result()
-    with done._condition:
-        assert rc.submit(rc.allreduce, 1).result(timeout=10) == size
+    for _ in range(200):
+        time.sleep(0.001 * rc.rank())  # so that the ring's thread too waits for it
+        done = rc.submit(rc.allreduce, 1)
+        done.result()
+        with done._condition:
+            assert rc.submit(rc.allreduce, 1).result(timeout=10) == size
