@@ -40,9 +40,12 @@ class Dispatcher:
                 self._failure = failure
                 raise
             raise
-        if error is not None:
-            raise error
-        return result
+        try:
+            if error is not None:
+                raise error
+            return result
+        finally:
+            del error  # whose traceback has this frame, and would keep the arguments alive
 
     def enter(self, function: Function, x: Any, out: Any, name: Any, /, **options: Any) -> Any:
         thread = get_ident()
@@ -58,9 +61,12 @@ class Dispatcher:
             raise
         finally:
             self.inside = 0
-        if error is not None:
-            raise error
-        return result
+        try:
+            if error is not None:
+                raise error
+            return result
+        finally:
+            del error  # as in `call`
 
     def _report_failure(self) -> None:
         if self._failure is not None:

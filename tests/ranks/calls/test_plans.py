@@ -184,13 +184,13 @@ def test_a_dict_is_not_a_list(rank, needs):
 
 
 @pytest.mark.parametrize("op", ["no", "mean"])
-def test_a_refused_call_keeps_nothing(op):
+def test_a_refused_call_keeps_nothing(ring, op):
     x = np.ones(2, int)
     alive = weakref.ref(x)
     gc.disable()
     try:
         with suppress(TypeError, ValueError):
-            rc.allreduce(x, op=op)
+            rc.allreduce(x, op=op, comm=ring)
         del x
         assert alive() is None
     finally:
