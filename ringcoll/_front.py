@@ -24,7 +24,7 @@ from ringcoll._runtime.lock import Lock
 from ringcoll._settings import Settings
 from ringcoll._trace.collector import Collector
 from ringcoll._trace.recorder import recorder
-from ringcoll._transport.mpi.communicators import comm_of_members, when_freed
+from ringcoll._transport.mpi.communicators import comm_of_members
 from ringcoll._transport.mpi.library import allows_threads, launched_size, load_mpi
 from ringcoll._transport.mpi.messages import Delivery, Messages
 from ringcoll._transport.topology import Topology

@@ -6,7 +6,7 @@ import time
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ringcoll._front import allows_threads, load_mpi, recorder, when_freed
+from ringcoll._front import allows_threads, load_mpi, recorder
 from ringcoll.horovod._gathering import Receiver, Sender
 
 if TYPE_CHECKING:
@@ -43,4 +43,5 @@ def record(track: str, kind: str, made: float, began: float, fused: int) -> None
 @cache
 def _stop_at_finalize() -> None:
     """MPI_Finalize begins by deleting the attributes of COMM_SELF, while MPI still works."""
-    when_freed(load_mpi().COMM_SELF, stop)
+    mpi = load_mpi()  # a key of its own, since COMM_SELF may have a ring attached
+    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: stop()), None)

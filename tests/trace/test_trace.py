@@ -108,3 +108,19 @@ def test_horovods_timeline_under_plain_mpiexec(ending, tmp_path):
     else:
         assert output_of(job) == "" and re.search(r"for rank (\d)\n", job.stderr)[1] == "1"
         assert all(line.startswith("ringcoll: ") for line in job.stderr.splitlines())
+
+
+@pytest.mark.slow
+def test_a_timeline_leaves_the_ring_of_comm_self_alone(tmp_path):
+    pytest.importorskip("torch")
+    program = f"""
+from mpi4py import MPI
+import ringcoll as rc
+import ringcoll.horovod.torch as hvd
+
+hvd.init()
+rc.barrier(MPI.COMM_SELF)
+hvd.start_timeline({str(tmp_path / "timeline.json")!r})
+print("calls:", rc.stats(MPI.COMM_SELF).calls)
+"""
+    assert output_of(mpiexec(2, "-c", program)).count("calls: 1") == 2
