@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 
 from ringcoll._algorithms.choose import Chooser
-from ringcoll._arrays.elements import Array
+from ringcoll._arrays.elements import Array, unpickle_each
 from ringcoll._calls.agreement import Refusal
 from ringcoll._calls.describe import Arguments
 from ringcoll._calls.dispatcher import Dispatcher
 from ringcoll._calls.functions import EMPTY, SHARE, Function
-from ringcoll._calls.notes import unpickle_each
 from ringcoll._calls.options import read_empty
 from ringcoll._calls.plain import PlainPlans
 from ringcoll._calls.plan import Planner
@@ -82,12 +81,14 @@ class Communicator:
         self._runner = Runner(transport, self.planner, self._differentiate)
         entries: deque[Place] = deque()
         steps = self._in_order, self.abandon, self._runner
-        self._dispatcher = Dispatcher(*steps)
+        self._dispatcher: Dispatcher
         if use_native:
             detours = entries, self.life.refusals, recorder.sinks, callbacks.origins
             ways = transport.run, transport.open, transport.single_host_memory
             plans = PlainPlans(self.planner)
             self._dispatcher = native.Dispatcher(*steps, *detours, plans, Arguments, *ways)
+        else:
+            self._dispatcher = Dispatcher(*steps)
         self.call: Callable[..., Any] = self._dispatcher.call
         self.calls: Callable[[], int] = partial(getattr, self._dispatcher, "calls")
         self._queue = CallQueue(entries, self._id, self.calls, self._task_failed)

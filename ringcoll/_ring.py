@@ -83,9 +83,7 @@ class _Attachment:
 
     def __init__(self) -> None:
         self.communicator: Communicator | None = None
-        self.call: Callable[..., Any] | None = (
-            None  # the communicator's, which is quicker from here
-        )
+        self.call: Callable[..., Any] | None = None  # the communicator's, but quicker from here
         self._connecting = Lock()
         self._never_made: tuple[str, list[int]] | None = None  # why, and the ranks at fault
 

@@ -1,10 +1,12 @@
 """The element types that can travel."""
 
 import pickle
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -90,3 +92,9 @@ def unpack_dtype(packed: str | bytes, for_torch: bool) -> tuple[Element, np.dtyp
 
 def _native_form(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype((np.void, dtype) if dtype.names else dtype).newbyteorder("=")
+
+
+def unpickle_each(pickles: Array, sizes: Sequence[int]) -> list[Any]:
+    return [
+        pickle.loads(pickles.data[end - size : end]) for size, end in zip(sizes, accumulate(sizes))
+    ]

@@ -5,14 +5,11 @@ All ranks' news, in rank order, completes the description. csrc/notes.c is the t
 """
 
 import marshal
-import pickle
-from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from ringcoll._arrays.elements import Array, Element, pack_dtype, unpack_dtype
+from ringcoll._arrays.elements import Element, pack_dtype, unpack_dtype
 from ringcoll._arrays.meaning import Meaning
 from ringcoll._arrays.operands import Kind, Operand, stand_in
 from ringcoll._extension import as_bytes
@@ -23,12 +20,6 @@ WORD = 8
 
 def words_of(data: bytes) -> tuple[int, ...]:
     return tuple(memoryview(data).cast("q"))
-
-
-def unpickle_each(pickles: Array, sizes: Sequence[int]) -> list[Any]:
-    return [
-        pickle.loads(pickles.data[end - size : end]) for size, end in zip(sizes, accumulate(sizes))
-    ]
 
 
 def shortened(note: bytes) -> bytes:

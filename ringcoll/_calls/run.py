@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ringcoll._algorithms.choose import Collective
-from ringcoll._arrays.elements import Array, element_of
+from ringcoll._arrays.elements import Array, element_of, unpickle_each
 from ringcoll._arrays.torch_tensors import RequiresGrad
 from ringcoll._calls.agreement import Claim, Refusal, blame_minority, judge, python_values_of
 from ringcoll._calls.bind import Bound
 from ringcoll._calls.describe import Arguments, Description
-from ringcoll._calls.notes import WORD, news_bytes, shortened, unpickle_each, words_of
+from ringcoll._calls.notes import WORD, news_bytes, shortened, words_of
 from ringcoll._calls.plan import Planner
 from ringcoll._calls.python_values import Substitute, reconcile
 from ringcoll._errors import RingError

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from ringcoll._algorithms.steps import Position
+from ringcoll._arrays.elements import unpickle_each
 from ringcoll._errors import RingTimeoutError, mark_in_step
 from ringcoll._health.deadlines import Waiter
 from ringcoll._health.monitor import Monitor, free_closed_rings
@@ -63,7 +64,7 @@ class MpiRendezvous:
         pickles = np.empty(sizes.sum(), np.uint8)
         request = self.comm.Iallgatherv([own, self._mpi.BYTE], [pickles, sizes, self._mpi.BYTE])
         self._wait(request, own, pickles)
-        return [pickle.loads(each.data) for each in np.split(pickles, sizes.cumsum()[:-1])]
+        return unpickle_each(pickles, sizes.tolist())
 
     def host_leader(self) -> int:
         """It has no deadline, but all ranks have arrived."""
