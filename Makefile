@@ -31,7 +31,7 @@ demo-horovod: $(VENV)/.testable
 test: $(VENV)/.testable
 	"$(BIN)/python" -m pytest -q $(ARGS)
 
-test-slow: $(VENV)/.testable
+test-slow: $(VENV)/.testable $(VENV)/mpi-pytest
 	$(if $(TRAINERS),$(PIP) $(TORCH) $(TRAINERS))
 	"$(BIN)/python" -m pytest -q -m slow $(ARGS)
 
@@ -60,6 +60,10 @@ wheel:
 
 clean:
 	rm -rf .venv-* build dist *.egg-info ringcoll/*.so
+
+# Apart, because its package has the same name as pytest-mpi's.
+$(VENV)/mpi-pytest: | $(VENV)/.testable
+	$(PIP) --no-deps --target "$@" mpi-pytest
 
 $(VENV)/.installed: PACKAGES = --editable ".[$(MPI),examples]"
 $(VENV)/.testable: PACKAGES = --editable ".[$(MPI),examples,test]" --editable dropin $(TORCH) $(JAX)

@@ -32,7 +32,7 @@ from ringcoll._calls.functions import (
 from ringcoll._calls.snapshot import task_for
 from ringcoll._communicator import Stats
 from ringcoll._ops import Op, Sum
-from ringcoll._ring import Ring, communicator_for, place_in, way_in
+from ringcoll._ring import Ring, communicator_for, place_in, reset_ring, way_in
 from ringcoll._ring import world as _world
 from ringcoll._runtime.torch_compile import hide_from_torch_compile
 
@@ -286,6 +286,11 @@ def submit(collective: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futu
     except BaseException as error:
         ring.abandon_unless_told(error)  # an interrupt, before or after the call was queued
         raise
+
+
+def reset(comm: Comm = None) -> None:
+    """X"""
+    reset_ring(comm)
 
 
 def rank(comm: Comm = None) -> int:

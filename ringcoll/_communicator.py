@@ -26,9 +26,10 @@ from ringcoll._calls.plain import PlainPlans
 from ringcoll._calls.plan import Planner
 from ringcoll._calls.run import Outcome, Refused, Runner
 from ringcoll._calls.settings import agree_on_settings
-from ringcoll._errors import RingError, is_in_step, mark_in_step
+from ringcoll._errors import CALL_RESET, RingError, is_in_step, mark_in_step
 from ringcoll._extension import native
 from ringcoll._health.deadlines import Activity
+from ringcoll._health.harness import ended_ranks
 from ringcoll._health.life import BROKEN, CLOSED, CLOSING, INHERITED, OPEN, Life, open_rings
 from ringcoll._health.monitor import Monitor
 from ringcoll._health.notices import Broken
@@ -69,10 +70,13 @@ class Communicator:
     def __init__(self, rendezvous: Rendezvous, given: Mapping[str, object], label: str) -> None:
         self.rank, self.size, self.life = rendezvous.rank, rendezvous.ranks, Life()
         self._allows_threads = rendezvous.allows_threads
-        self._id = recorder.identify(rendezvous.members, self.rank)
+        proposed = recorder.identify(rendezvous.members, self.rank)
         agree = partial(agree_on_settings, rendezvous, given, label)
-        notices, settings = recorder.record(self._id, 0, f"new ring for {label}", agree)
-        self.monitor = Monitor(notices, self.life, self._activity)
+        notices, settings = recorder.record(proposed, 0, f"new ring for {label}", agree)
+        self._id = recorder.adopt(proposed, rendezvous.share(proposed.name)[0])
+        self.name = self._id.name
+        ended = partial(ended_ranks, rendezvous.members, self.name)
+        self.monitor = Monitor(notices, self.life, self._activity, ended)
         self.connection = connection = Connection(rendezvous, self.monitor, settings)
         self.topology = connection.topology
         self._transport = transport = Transport(rendezvous, connection, self.monitor)
@@ -103,6 +107,11 @@ class Communicator:
     @property
     def is_open(self) -> bool:
         return not self.life.refusals
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a call is running, or waits for its turn."""
+        return bool(self._queue.entries or self._dispatcher.inside)
 
     def stats(self) -> Stats:
         messages, sent, waited = self._transport.traffic()
@@ -199,13 +208,18 @@ class Communicator:
 
     def give_up(self, error: BaseException) -> None:
         """Break the ring at once, and tell the other ranks."""
-        life = self.life
-        if life.state in (OPEN, CLOSING) and not life.broken:
-            closed = Broken(False, f"rank {self.rank} closed the ring", [self.rank])
-            news = closed if life.state is CLOSING else self.monitor.blame(error)
-            life.move(BROKEN, f"this ring is broken and takes no more calls: {news.reason}")
-            life.broken = news
-            self.monitor.announce(news, in_call=bool(self._dispatcher.inside))
+        closed = Broken(False, f"rank {self.rank} closed the ring", [self.rank])
+        self._break(closed if self.life.state is CLOSING else self.monitor.blame(error))
+
+    def halt(self, reason: str) -> None:
+        """Break the ring on purpose. It returns when all pending calls have failed."""
+        if self._dispatcher.inside == get_ident() or self._queue.holds_this_thread():
+            raise RingError(_REENTERED)
+        if self.life.state not in (OPEN, BROKEN):
+            raise self.life.error()
+        self._break(Broken.by_leaving({self.rank: reason}))
+        self.drain()
+        self._wait_for_other_thread()
 
     def close(self) -> None:
         """Calls that are still pending fail."""
@@ -231,6 +245,14 @@ class Communicator:
         self.life.move(INHERITED, HELPER)
         self._queue.disown(RingError(HELPER))
         del open_rings[self.life]
+
+    def _break(self, news: Broken) -> None:
+        life = self.life
+        if life.state in (OPEN, CLOSING) and not life.broken:
+            refusal = f"this ring is broken and takes no more calls: {news.reason}. {CALL_RESET}"
+            life.move(BROKEN, refusal)
+            life.broken = news
+            self.monitor.announce(news, in_call=bool(self._dispatcher.inside))
 
     def _send_refusal(self, refusal: Refusal, doing: str) -> None:
         with suppress(Refused):

@@ -6,6 +6,8 @@ from itertools import groupby
 
 log = logging.getLogger("ringcoll")
 
+CALL_RESET = "To go on, call ringcoll.reset(comm) on all of its ranks"
+
 
 class RingError(RuntimeError):
     """A collective failed for a reason other than this rank's arguments.

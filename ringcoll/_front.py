@@ -1,5 +1,6 @@
 """All that the front ends may use of the core, besides its public names."""
 
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
@@ -56,6 +57,12 @@ class Core(Protocol):
 
 def core_of(comm: object, doing: str = "") -> Core:
     return communicator_for(comm, doing)
+
+
+def follow(ring: Ring, method: Callable[[], None]) -> None:
+    """Call `method` now, and again whenever a reset has given the ring a new core."""
+    ring._followers.append(weakref.WeakMethod(method))
+    method()
 
 
 def ring_of_members(parent: object, members: list[int], **settings: Any) -> Ring:

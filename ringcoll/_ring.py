@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from ringcoll._calls.functions import Function
 from ringcoll._communicator import Communicator, Stats
-from ringcoll._errors import RingError, is_in_step, summarize
+from ringcoll._errors import CALL_RESET, RingError, is_in_step, summarize
 from ringcoll._runtime.launcher import parent_place
 from ringcoll._runtime.lock import Lock
 from ringcoll._transport.mpi.communicators import intracomm, when_freed
@@ -17,6 +17,8 @@ from ringcoll._transport.mpi.rendezvous import MpiRendezvous
 
 if TYPE_CHECKING:
     from mpi4py import MPI
+
+_RESETTING = "called reset"
 
 
 class Ring:
@@ -27,10 +29,11 @@ class Ring:
     """
 
     __module__ = "ringcoll"
+    _finalizer: weakref.finalize[Any, Any]
 
     def __init__(
         self,
-        comm: MPI.Intracomm | Ring | None = None,
+        comm: MPI.Comm | Ring | None = None,
         *,
         timeout: float | None = None,
         warn_after: float | None = None,
@@ -51,10 +54,9 @@ class Ring:
             "levels": levels,
             "single_copy": single_copy,
         }
-        self._rendezvous = MpiRendezvous(mpi_comm_of(comm))
-        self._communicator = Communicator(self._rendezvous, settings, "Ring()")
-        self._finalizer = weakref.finalize(self, self._communicator.close)
-        self._finalizer.atexit = False
+        self._followers: list[weakref.WeakMethod[Callable[[], None]]] = []  # to call after a reset
+        self._connect(MpiRendezvous(mpi_comm_of(comm)), settings, "Ring()")
+        _rings.add(self)
 
     @property
     def stats(self) -> Stats:
@@ -77,6 +79,22 @@ class Ring:
         finally:
             self.close()
 
+    def _connect(self, rendezvous: MpiRendezvous, given: Mapping[str, object], label: str) -> None:
+        self._communicator, self._rendezvous = Communicator(rendezvous, given, label), rendezvous
+        self._finalizer = weakref.finalize(self, self._communicator.close)
+        self._finalizer.atexit = False
+
+    def _reset(self) -> None:
+        """The ranks meet on the old ring's private communicator: the user's may have been freed."""
+        old, close_old = self._communicator, self._finalizer
+        old.halt(_RESETTING)
+        rendezvous = MpiRendezvous(self._rendezvous.comm, resets=True, away=old.monitor.away)
+        self._connect(rendezvous, old.settings._asdict(), "reset")
+        close_old()
+        for follower in self._followers:
+            if follow := follower():
+                follow()
+
 
 class _Attachment:
     """Where an MPI communicator keeps its ring."""
@@ -87,14 +105,25 @@ class _Attachment:
         self._connecting = Lock()
         self._never_made: tuple[str, list[int]] | None = None  # why, and the ranks at fault
 
-    def connect(self, comm: MPI.Intracomm, label: str) -> Communicator:
+    def connect(self, comm: MPI.Intracomm, label: str, resets: bool = False) -> Communicator:
         with self._connecting:
-            if self._never_made:
+            if self._never_made and not resets:
                 reason, ranks = self._never_made
-                raise RingError(f"this communicator's ring was never made: {reason}", ranks)
-            self.communicator = self.communicator or Communicator(MpiRendezvous(comm), {}, label)
+                message = f"this communicator's ring was never made: {reason}. {CALL_RESET}"
+                raise RingError(message, ranks)
+            if not self.communicator:
+                self._never_made = None
+                self.communicator = Communicator(MpiRendezvous(comm, resets), {}, label)
             self.call = self.communicator.call
             return self.communicator
+
+    def drop(self) -> None:
+        """Close the ring. A call is refused until the ranks have reset it."""
+        if old := self.communicator:
+            old.halt(_RESETTING)
+            self._never_made = "its reset has not finished", []
+            self.communicator = self.call = None
+            old.close()
 
     def give_up(self, error: BaseException) -> None:
         if self.communicator:
@@ -105,6 +134,7 @@ class _Attachment:
 world = _Attachment()
 _attachments: dict[object, _Attachment] = {}  # by handle, which is quicker than asking MPI
 _attaching = Lock()
+_rings: weakref.WeakSet[Ring] = weakref.WeakSet()
 
 
 def _detach(handle: int) -> None:
@@ -140,6 +170,36 @@ def communicator_for(comm: object, doing: str, name: object = None) -> Communica
     attachment = world if comm is None else _attachments.get(getattr(comm, "handle", None))
     if attachment and attachment.communicator:
         return attachment.communicator
+    return _connect(comm, attachment, Function(doing, None).label(name))
+
+
+def reset_ring(comm: object) -> None:
+    if isinstance(comm, Ring):
+        comm._reset()
+        return
+    if attachment := _attachments.get(intracomm(comm).handle):
+        attachment.drop()
+    _connect(comm, attachment, "reset", resets=True)
+
+
+def rings_made() -> dict[str, Ring]:
+    """The program's Ring objects, by their names."""
+    return {ring._communicator.name: ring for ring in _rings}
+
+
+def start_afresh(names: Container[str]) -> None:
+    """For communicators with one of these rings or none, the next call makes a new one. All their
+    ranks must do this, and none may make a call before all have ended their earlier ones."""
+    for attachment in list(_attachments.values()):
+        if attachment.communicator and attachment.communicator.name in names:
+            attachment.drop()
+        if not attachment.communicator:
+            attachment._never_made = None
+
+
+def _connect(
+    comm: object, attachment: _Attachment | None, label: str, resets: bool = False
+) -> Communicator:
     parent = None
     try:
         parent = intracomm(comm)
@@ -149,7 +209,7 @@ def communicator_for(comm: object, doing: str, name: object = None) -> Communica
                 attachment = world if parent == intracomm(None) else _Attachment()
                 when_freed(parent, partial(_detach, parent.handle))
                 _attachments[parent.handle] = attachment
-        return attachment.connect(parent, Function(doing, None).label(name))
+        return attachment.connect(parent, label, resets)
     except BaseException as error:
         # The other ranks may yet finish this attempt, and pair their first call with the second.
         lacks_mpi = parent is None and isinstance(error, RingError)

@@ -17,6 +17,8 @@ os.environ.setdefault("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
 # It also spends a second of each job looking for fast networks.
 os.environ.setdefault("OMPI_MCA_pml", "ob1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Open MPI gives each rank a terminal, and pytest would colour its reports there.
+os.environ["NO_COLOR"] = "1"
 # Unbuffered, `print` writes each word by itself, and mpiexec mixes the ranks' words.
 os.environ.pop("PYTHONUNBUFFERED", None)
 

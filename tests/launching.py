@@ -49,17 +49,14 @@ def output_of(job):
 
 
 def run_on_ranks(ranks, *options, **variables):
-    pytest_command = [
-        "-m",
-        "mpi4py",
+    command = (
         "-m",
         "pytest",
         "-p",
         "no:cacheprovider",
         "--with-mpi",
-        "-xq",
+        "-q",
         "--tb=short",
-        "--color=no",
-    ]
-    job = mpiexec(ranks, *pytest_command, *options, timeout=600, **variables)
-    assert len(re.findall(r"\d+ passed", output_of(job))) == ranks
+    )
+    job = mpiexec(ranks, *command, *options, timeout=600, **variables)
+    assert len(re.findall(r"\d+ passed", output_of(job))) == 1

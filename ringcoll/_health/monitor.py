@@ -37,8 +37,14 @@ def free_closed_rings(most: int = _CHECKED_AT_ONCE) -> None:
 class Monitor:
     """An Observer for a ring."""
 
-    def __init__(self, notices: Notices, life: Life, activity: Callable[[], Activity]) -> None:
-        self.notices, self.life, self.activity = notices, life, activity
+    def __init__(
+        self,
+        notices: Notices,
+        life: Life,
+        activity: Callable[[], Activity],
+        ended: Callable[[], dict[int, Left]],
+    ) -> None:
+        self.notices, self.life, self.activity, self._ended = notices, life, activity, ended
         self.rank, self.ranks = notices.rank, notices.ranks
         self.left: dict[int, Left] = {}
         self._breaks: list[Broken] = []
@@ -55,9 +61,8 @@ class Monitor:
 
     def check(self, peer: int | None) -> None:
         self.life.check_open()
-        self.listen(answer=True, peer=peer)
-        call = self.activity().call
-        gone = {rank: left.reason for rank, left in self.left.items() if left.calls < call}
+        away, call = self.away(answer=True, peer=peer), self.activity().call
+        gone = {rank: left.reason for rank, left in away.items() if left.calls < call}
         # Ranks that leave because of a failure say what it was first.
         if gone and not self._heard:
             self._verdict = Broken.by_leaving(gone)
@@ -84,6 +89,12 @@ class Monitor:
             awaited = {answer.peer for answer in answers}
             silent = [rank for rank in silent if rank in awaited] or silent
         return silent or ([] if peer is None else [peer])
+
+    def away(self, answer: bool = False, peer: int | None = None) -> dict[int, Left]:
+        """The ranks that make no more calls: they have left, or wait for the end of a test."""
+        ended = self._ended()  # first, because a rank's notices precede that news
+        self.listen(answer, peer)
+        return ended | self.left
 
     def present(self) -> list[int]:
         """The other ranks that have not said that they have left."""

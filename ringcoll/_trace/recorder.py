@@ -51,6 +51,12 @@ class Recorder:
         self._made[digest] += 1
         return RingId(f"{digest:08x}.{self._made[digest]}", members)
 
+    def adopt(self, ring: RingId, name: str) -> RingId:
+        """Take the first member's name for it: some may have counted attempts that failed."""
+        digest, count = name.split(".")
+        self._made[int(digest, 16)] = max(self._made[int(digest, 16)], int(count))
+        return ring._replace(name=name)
+
     def add(self, sink: Sink) -> None:
         with self._lock:
             self.flush()

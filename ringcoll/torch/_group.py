@@ -16,6 +16,7 @@ from ringcoll._front import (
     check_writable,
     core_of,
     flat,
+    follow,
     mark_in_step,
     messages_of,
     on_these_streams,
@@ -91,9 +92,12 @@ class Group(dist.ProcessGroup):
     def __init__(self, ring: rc.Ring, store: Any) -> None:
         super().__init__(rc.rank(ring), rc.size(ring))
         self.ring, self._store = ring, store
-        self._core, self._messages = core_of(ring), messages_of(ring)
+        follow(ring, self._take_core)
         self._timeout = self._core.settings.timeout
         self._name = self._description = ""
+
+    def _take_core(self) -> None:
+        self._core, self._messages = core_of(self.ring), messages_of(self.ring)
 
     def _run(
         self,

@@ -11,7 +11,7 @@ gcc -std=gnu11 -O1 -g -fsanitize=thread -Iringcoll/csrc -o "$scratch/threads" \
 # Older sanitizers cannot cope with a recent kernel's address randomization.
 setarch -R "$scratch/threads"
 
-cp -r ringcoll tests scripts pyproject.toml "$scratch"
+cp -r ringcoll pytest_ringcoll.py tests scripts pyproject.toml "$scratch"
 cd "$scratch"
 includes=$(python -c 'import numpy, sysconfig; print(numpy.get_include(), sysconfig.get_path("include"), sep=":")')
 CPATH=$includes gcc -std=gnu11 -O1 -g -shared -fPIC -ffp-contract=off -fvisibility=hidden \
@@ -24,5 +24,5 @@ preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)
 sanitized=(env LD_PRELOAD="$preload" ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc
     PYTHONPATH="$scratch" UCX_MEM_EVENTS=no UCX_TLS=^cma setarch -R python)
 "${sanitized[@]}" -m pytest -q tests/kernels tests/calls
-ringcoll run -n 3 "${sanitized[@]}" -m mpi4py -m pytest -xq -p no:cacheprovider --with-mpi tests/ranks \
+ringcoll run -n 3 "${sanitized[@]}" -m pytest -q -p no:cacheprovider --with-mpi tests/ranks \
     --ignore=tests/ranks/{horovod,jax,torch,calls/test_gradients.py} -k "not numpy"

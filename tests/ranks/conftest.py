@@ -1,7 +1,4 @@
-"""These tests run on every rank at once: mpiexec -n 3 python -m mpi4py -m pytest --with-mpi -x
-
-`-m mpi4py` and `-x` make a failure on one rank end the job.
-"""
+"""These tests run on every rank at once: mpiexec -n 3 python -m pytest --with-mpi tests/ranks"""
 
 from pathlib import Path
 

@@ -6,11 +6,13 @@ There is no private communicator yet, so this news travels through the launcher'
 import itertools
 import time
 import zlib
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ringcoll._errors import RingError, RingTimeoutError
 from ringcoll._health.deadlines import Activity
-from ringcoll._health.notices import Broken
+from ringcoll._health.harness import harnesses
+from ringcoll._health.notices import Broken, Left
 from ringcoll._runtime.clock import awake_seconds
 from ringcoll._runtime.lock import Lock
 from ringcoll._transport.mpi.name_service import NameService, departure_topic
@@ -21,7 +23,7 @@ _STRAGGLER_SECONDS = 1.5
 
 
 class _Failure(NamedTuple):
-    members: int  # a checksum of their ranks in the world
+    members: int  # a checksum of their ranks in the world, and of the kind of attempt
     reporter: int
     number: int  # of the attempt, as the reporter counts
     news: Broken
@@ -36,11 +38,22 @@ class Attempt:
     """An Observer for making a ring. Communicators have no name that their ranks share, so an
     attempt is known by each rank's own number for it, which the ranks trade on arrival."""
 
-    def __init__(self, names: NameService, world_ranks: list[int], rank: int, label: str) -> None:
-        self.ranks, self.number = len(world_ranks), next(_numbers)
-        self.numbers: list[int] = []  # every rank's, once all have arrived
+    has_met = is_deserted = False
+
+    def __init__(
+        self,
+        names: NameService,
+        world_ranks: list[int],
+        rank: int,
+        label: str,
+        resets: bool,
+        away: Callable[[], dict[int, Left]],  # ranks that are known not to come
+    ) -> None:
+        self.ranks, self.number, self.resets = len(world_ranks), next(_numbers), resets
+        self._numbers: dict[int, int] = {}  # of the ranks that have arrived
         self._names, self._world_ranks, self._rank, self._label = names, world_ranks, rank, label
-        self._members = zlib.crc32(str(world_ranks).encode())
+        kind = world_ranks, resets, [harness.epoch for harness in harnesses]
+        self._members, self._away = zlib.crc32(str(kind).encode()), away
         # Every waiting rank asks the launcher about every other.
         self._look_every = 0.1 + 0.0005 * self.ranks**2
         self._next_look = time.monotonic() + self._look_every
@@ -51,7 +64,22 @@ class Attempt:
     def activity(self) -> Activity:
         return Activity(0, self._label)
 
+    def pair(self, numbers: dict[int, int], may_have_failed: bool) -> None:
+        """These ranks have arrived. One that comes again has given up on this attempt."""
+        if any(self._numbers.get(rank, number) != number for rank, number in numbers.items()):
+            self.raise_if_failed()
+        self._numbers |= numbers
+        if may_have_failed:
+            self.raise_if_failed()
+
+    def meet(self, numbers: dict[int, int]) -> None:
+        """All ranks are here."""
+        self._numbers, self.has_met = numbers, True
+
     def check(self, peer: int | None) -> None:
+        if not self.has_met and (away := self._away()):
+            self.is_deserted = self._reported = True  # the others learn of it in the same way
+            raise Broken.by_leaving({r: left.reason for r, left in away.items()}).error(self._label)
         if time.monotonic() < self._next_look:
             return
         reasons = [self._names.look_up(departure_topic(rank)) for rank in self._world_ranks]
@@ -62,7 +90,7 @@ class Attempt:
             self._announced = True
             self._names.publish(self._topic(self._rank), "here")
         if gone and self._deserted_at is None:
-            self._deserted_at = awake_seconds() + (_STRAGGLER_SECONDS if self.numbers else 0)
+            self._deserted_at = awake_seconds() + (_STRAGGLER_SECONDS if self.has_met else 0)
         if self._deserted_at is not None and awake_seconds() >= self._deserted_at:
             causes = [each.news for each in self._own_failures() if each.reporter in gone]
             raise (causes[-1] if causes else Broken.by_leaving(gone)).error(self._label)
@@ -87,7 +115,7 @@ class Attempt:
             self._earlier_failures = len(failures)
         for index, (_, reporter, number, news) in enumerate(failures):
             fresh = index >= self._earlier_failures and self._rank not in news.ranks
-            if self.numbers[reporter] == number if self.numbers else fresh:
+            if self._numbers[reporter] == number if reporter in self._numbers else fresh:
                 self._reported = True
                 raise news.error(self._label)
 

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -30,12 +31,9 @@ _ABORT_SECONDS = 2
 _CALLBACK_SECONDS = 5.0
 
 _forked = False
-_finalize_may_hang = False
-
-
-def distrust_finalize() -> None:
-    global _finalize_may_hang
-    _finalize_may_hang = True
+# Meetings that some rank never came to. It may never come to MPI_Finalize either.
+timed_out: set[object] = set()
+before_leaving: list[Callable[[str], None]] = []  # each is given the reason
 
 
 @cache
@@ -65,6 +63,8 @@ def _at_exit() -> None:
 
 def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
     """Tell the other ranks. False if MPI_Finalize would wait for ever on a rank that is silent."""
+    while before_leaving:
+        before_leaving.pop()(reason)
     world, names = mpi.COMM_WORLD, NameService(mpi)
     all_will_hear = any(ring.size == world.Get_size() for ring in list(open_rings.values()))
     for ring in list(open_rings.values()) if not error else ():
@@ -77,7 +77,7 @@ def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
     safe = _linger_on_rings(grace, spare_others=not error)
     free_closed_rings(len(closed_rings))
     keep_forever(closed_rings)  # with their unfinished requests
-    if _finalize_may_hang:
+    if timed_out:
         safe = _linger_on_names(names, world.Get_size(), grace)
     elif not all_will_hear:
         _linger_on_names(names, world.Get_size(), _LINGER_SECONDS)

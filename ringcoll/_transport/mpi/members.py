@@ -32,7 +32,7 @@ def meet_members(members: list[int], settings: Settings, label: str) -> None:
         Waiter(meeting, settings, MpiProgress(crowded=True)).wait(meeting, None)
     except RingTimeoutError:
         if meeting.decide(_TIMED_OUT) != _ALL_CAME:
-            departures.distrust_finalize()
+            departures.timed_out.add(meeting)
             raise
     except BaseException as error:
         meeting.decide(f"rank {meeting.rank} was interrupted by {summarize(error)}")

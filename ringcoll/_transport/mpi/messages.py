@@ -237,8 +237,7 @@ class Delivery:
     def check(self, peer: int | None) -> None:
         monitor, awaited = self._messages.monitor, self.absent(None)
         monitor.life.check_open()
-        monitor.listen()
-        gone = {rank: monitor.left[rank].reason for rank in awaited if rank in monitor.left}
+        gone = {rank: left.reason for rank, left in monitor.away().items() if rank in awaited}
         if gone and (None not in dict(self.requests) or len(gone) == len(awaited)):
             self._deserted_at = min(self._deserted_at, time.monotonic())
             if time.monotonic() - self._deserted_at > _LAST_MESSAGE_SECONDS:

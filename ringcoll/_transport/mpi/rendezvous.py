@@ -5,20 +5,23 @@ from __future__ import annotations
 import os
 import pickle
 import struct
-import time
-from array import array
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ringcoll._algorithms.steps import Position
 from ringcoll._errors import RingTimeoutError, mark_in_step
-from ringcoll._health.deadlines import Waiter
+from ringcoll._health.deadlines import Pollable, Waiter
+from ringcoll._health.harness import Harness, ended_ranks, harnesses
 from ringcoll._health.monitor import Monitor, free_closed_rings
+from ringcoll._health.notices import Left
 from ringcoll._runtime.leak import keep_forever
 from ringcoll._settings import Settings
 from ringcoll._transport.mpi import departures
 from ringcoll._transport.mpi.attempts import Attempt
 from ringcoll._transport.mpi.channel import MpiChannel
 from ringcoll._transport.mpi.library import allows_threads, load_mpi
+from ringcoll._transport.mpi.meeting import meeting_on
 from ringcoll._transport.mpi.name_service import NameService
 from ringcoll._transport.mpi.notices import MpiNotices
 from ringcoll._transport.mpi.opening import MpiOpening
@@ -29,42 +32,39 @@ if TYPE_CHECKING:
 
 _PRETENDING = "MPIR_CVAR_NUM_CLIQUES", "MPIR_CVAR_ODD_EVEN_CLIQUES", "MPIR_CVAR_NOLOCAL"
 _SLOT_BYTES = 248
-# Asking the launcher whether a rank has given up takes a fifth of this. News of one that arrived
-# so shortly before this one could hardly be there yet. Other hosts' clocks never come so near.
-_PUNCTUAL_NANOSECONDS = 1_000_000
 
 
 class MpiRendezvous:
-    """Set-up uses MPI's collectives, in their nonblocking forms so that it has deadlines too."""
+    """Set-up uses MPI's collectives, in their nonblocking forms so that it has deadlines too.
 
-    def __init__(self, parent: MPI.Intracomm) -> None:
+    One that `resets` meets only others that do. `away` gives ranks that are known not to come.
+    """
+
+    def __init__(
+        self,
+        parent: MPI.Intracomm,
+        resets: bool = False,
+        away: Callable[[], dict[int, Left]] | None = None,
+    ) -> None:
         self._parent, self._mpi = parent, load_mpi()
         self.rank, self.ranks = parent.Get_rank(), parent.Get_size()
         self.members = _translate(parent, self._mpi.COMM_WORLD)
+        self._resets, self._away = resets, away or partial(ended_ranks, self.members)
+        self._meeting = meeting_on(parent)
         self.allows_threads = allows_threads()
         self.may_pretend = any(map(os.environ.get, _PRETENDING))
 
     def meet(self, settings: Settings, label: str) -> MpiNotices:
-        mpi, parent = self._mpi, self._parent
-        self._attempt = attempt = Attempt(NameService(mpi), self.members, self.rank, label)
+        names, resets = NameService(self._mpi), self._resets
+        self._attempt = attempt = Attempt(names, self.members, self.rank, label, resets, self._away)
         self._waiter = Waiter(attempt, settings, MpiProgress(crowded=True))
         free_closed_rings()
-        # Under Open MPI, a duplication that some rank never joins holds up all later ones. So it
-        # starts only when all have arrived, and none has given up.
-        own, arrivals = (
-            array("q", [attempt.number, time.clock_gettime_ns(time.CLOCK_MONOTONIC)]),
-            array("q", [0, 0]) * self.ranks,
-        )
-        self._wait(parent.Iallgather(own, arrivals), own, arrivals)
-        attempt.numbers, times = arrivals[::2].tolist(), arrivals[1::2]
-        if max(times) - min(times) > _PUNCTUAL_NANOSECONDS:
-            attempt.raise_if_failed()
-        if mpi.get_vendor()[0] == "Intel MPI":  # whose Idup crashes in several threads at once
-            self._wait(parent.Ibarrier())  # Dup has no deadline, so all must still be here
-            self.comm = parent.Dup()
-        else:
-            self.comm, request = parent.Idup()
-            self._wait(request, self.comm)
+        for harness in harnesses:
+            self._wait_in_harness(harness)
+        self.comm = self._meeting.duplicate(self._parent, attempt, self._wait)
+        for harness in harnesses:
+            harness.count_ring(self.members)
+        departures.timed_out.discard(self._meeting)
         self.comm.Set_errhandler(self._mpi.ERRORS_RETURN)
         self.notices = MpiNotices(self.comm)
         return self.notices
@@ -104,14 +104,23 @@ class MpiRendezvous:
     ) -> MpiOpening:
         return MpiOpening(self.notices, monitor, me, waiter, fold_bytes)
 
-    def _wait(self, request: MPI.Request, *buffers: object) -> None:
+    def _wait_in_harness(self, harness: Harness) -> None:
+        """So that a failed test leaves no collective half started on the user's communicator."""
+        try:
+            self._wait(harness.arrive(self.members))
+        except (Exception, KeyboardInterrupt):
+            if not self._attempt.is_deserted:  # the test may go on, as it would with no harness
+                self._meeting.start(self._parent, self._attempt)
+            raise
+
+    def _wait(self, request: Pollable, *buffers: object) -> None:
         try:
             self._waiter.wait(request, None)
         except BaseException as error:
             # A collective cannot be cancelled.
             keep_forever((request, buffers))
             if isinstance(error, RingTimeoutError):
-                departures.distrust_finalize()
+                departures.timed_out.add(self._meeting)
             self._attempt.end(error)
             raise
         self._attempt.end(None)

@@ -19,6 +19,7 @@ from ringcoll._front import (
     call_site,
     core_of,
     deferred_sites,
+    follow,
     log,
     name_ranks,
     recorder,
@@ -46,12 +47,15 @@ class _Pending(NamedTuple):
 
 class Coordinator:
     def __init__(self, ring: rc.Ring) -> None:
-        self.ring, self._core = ring, core_of(ring)
-        self.rank, self.size = self._core.rank, self._core.size
+        self.ring, self.rank, self.size = ring, rc.rank(ring), rc.size(ring)
         self.closing = False
-        self._ledger = Ledger(self._core)
         self._lock: Any = Lock()
         self._news = threading.Condition(self._lock)
+        follow(ring, self._start)
+
+    def _start(self) -> None:
+        self._core = core_of(self.ring)
+        self._ledger = Ledger(self._core)
         # Only each key's first call is announced. All but one of its calls are reports of errors.
         self._pending: dict[str, list[_Pending]] = {}
         self._unannounced: list[str] = []

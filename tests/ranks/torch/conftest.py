@@ -13,14 +13,13 @@ os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
 
 @pytest.fixture(scope="module", autouse=True)
-def world(request):
+def world():
     """Each module starts the backend again."""
     with warnings.catch_warnings(action="error", category=FutureWarning):
         dist.init_process_group("ringcoll", init_method="mpi://")
     yield
-    if not request.session.testsfailed:  # or this rank would wait, with its failure unreported
-        rc.barrier()
-        dist.destroy_process_group()
+    rc.barrier()
+    dist.destroy_process_group()
 
 
 @pytest.fixture(scope="module")

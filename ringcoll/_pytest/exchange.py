@@ -1,0 +1,178 @@
+"""The ranks trade statuses after each phase of a test. It is the rings' Harness too."""
+
+import math
+import sys
+import time
+from _thread import start_new_thread
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ringcoll._health.deadlines import Activity, Waiter
+from ringcoll._health.notices import Left
+from ringcoll._pytest.stacks import Place, main_place
+from ringcoll._runtime.clock import awake_seconds
+from ringcoll._runtime.lock import Lock
+from ringcoll._settings import Settings
+from ringcoll._transport.mpi.library import allows_threads
+from ringcoll._transport.mpi.mailbox import Mailbox
+from ringcoll._transport.mpi.progress import MpiProgress
+
+# A rank that has passed may have a thread that is about to make the call that another waits in.
+_PASSED_SECONDS = 2.0
+_ANSWER_SECONDS = 0.2
+
+
+class Standing(NamedTuple):
+    """Of one rank on one ring."""
+
+    size: int
+    calls: int | None  # None while some are pending
+    is_open: bool
+
+
+class Status(NamedTuple):
+    reason: str  # follows "rank 3"
+    in_trouble: bool
+    rings: dict[str, Standing]
+    details: Any = None
+    is_last: bool = False  # it will run no more tests
+
+
+class _Condition(NamedTuple):
+    Test: Callable[[], bool]
+
+
+class Exchange:
+    """Ranks are the world's. A thread answers for the rank while it runs a test."""
+
+    def __init__(self, mailbox: Mailbox) -> None:
+        self.mailbox, self.rank, self.ranks = mailbox, mailbox.rank, mailbox.ranks
+        self._lock, self.is_open = Lock(), True
+        self._others = [rank for rank in range(self.ranks) if rank != self.rank]
+        self._round = self.epoch = 0
+        # By round and rank, each with the time that it came. A rank may be one round ahead.
+        self._statuses: dict[int, dict[int, tuple[Status, float]]] = defaultdict(dict)
+        self._held: dict[int, Status] = {}
+        # By epoch and members: each rank's arrivals, less the rings that came of them.
+        self._arrivals: dict[tuple[int, tuple[int, ...]], Counter[int]] = defaultdict(Counter)
+        self.places: dict[int, tuple[Place, float]] = {}  # each with the time since when
+        self.interrupt: BaseException | None = None  # of the latest trade
+        self._waiter = Waiter(self, Settings(math.inf, math.inf), MpiProgress(crowded=True))
+        self.while_waiting: Callable[[], None] = lambda: None
+        if allows_threads():
+            start_new_thread(self._keep_answering, ())
+
+    @property
+    def arrived(self) -> dict[int, tuple[Status, float]]:
+        with self._lock:
+            return self._statuses[self._round].copy()
+
+    def trade(self, own: Status) -> list[Status]:
+        """Every rank's. A signal handler's exception cannot end it, and goes to `interrupt`."""
+        statuses, self.interrupt = self._statuses[self._round], None
+        statuses[self.rank] = own, awake_seconds()
+        self.mailbox.send(self._others, ("status", self._round, own))
+        while True:
+            try:
+                self._waiter.wait(self, None)
+                break
+            except BaseException as error:
+                if isinstance(error, Exception):
+                    raise
+                self.interrupt = error
+        with self._lock:
+            del self._statuses[self._round]
+            self._round, self._held, self.places = self._round + 1, {}, {}
+        return [statuses[rank][0] for rank in range(self.ranks)]
+
+    def hold(self, statuses: list[Status]) -> None:
+        """Until the next trade, the other ranks still count as ended."""
+        self._held = {rank: statuses[rank] for rank in self._others}
+
+    def next_epoch(self) -> None:
+        """All ranks call it after the same trade."""
+        with self._lock:
+            for key in [key for key in self._arrivals if key[0] <= self.epoch]:
+                del self._arrivals[key]
+            self.epoch += 1
+
+    def ask_places(self, ranks: list[int]) -> None:
+        self.mailbox.send(ranks, ("where", self._round, None))
+
+    def close(self) -> None:
+        with self._lock:
+            self.is_open = False
+
+    def ended(self, members: list[int], ring: str) -> dict[int, Left]:
+        self.listen()
+        arrived, now = self.arrived, awake_seconds()
+        is_over = any(status.in_trouble for status, _ in arrived.values())
+        statuses = self._held or {
+            rank: status
+            for rank, (status, since) in arrived.items()
+            if rank != self.rank and (is_over or now - since > _PASSED_SECONDS)
+        }
+        ended = {}
+        for place, status in enumerate(map(statuses.get, members)):
+            if status:
+                calls = status.rings[ring].calls if ring in status.rings else 0
+                ended[place] = Left(sys.maxsize if calls is None else calls, status.reason)
+        return ended
+
+    def arrive(self, members: list[int]) -> _Condition:
+        others = [rank for rank in self._others if rank in members]
+        self.mailbox.send(others, ("arrived", self.epoch, tuple(members)))
+
+        def have_all_come() -> bool:
+            self.listen()
+            with self._lock:
+                arrivals = self._arrivals[self.epoch, tuple(members)]
+                return all(arrivals[rank] > 0 for rank in others)
+
+        return _Condition(have_all_come)
+
+    def count_ring(self, members: list[int]) -> None:
+        with self._lock:
+            self._arrivals[self.epoch, tuple(members)].subtract(members)
+
+    def listen(self) -> bool:
+        """True if nothing is left to send."""
+        with self._lock:
+            return not self.is_open or self.mailbox.receive(self._take)
+
+    def _take(self, sender: int, message: tuple[str, int, Any]) -> None:
+        kind, when, value = message
+        if kind == "arrived":
+            self._arrivals[when, value][sender] += 1
+        elif when < self._round:
+            pass
+        elif kind == "status":
+            self._statuses[when][sender] = value, awake_seconds()
+        elif kind == "where":
+            self.mailbox.send([sender], ("here", when, main_place()))
+        elif sender not in self.places or self.places[sender][0] != value:
+            self.places[sender] = value, awake_seconds()
+
+    def _keep_answering(self) -> None:
+        while self.is_open:
+            time.sleep(_ANSWER_SECONDS)
+            self.listen()
+
+    # To the Waiter, it is the request and the observer.
+
+    def Test(self) -> bool:
+        return self.listen() and len(self._statuses[self._round]) == self.ranks
+
+    def activity(self) -> Activity:
+        return Activity(0, "pytest")
+
+    def check(self, peer: int | None) -> None:
+        self.while_waiting()
+
+    def call_roll(self) -> None:
+        """It has no deadline."""
+
+    def absent(self, peer: int | None) -> list[int]:
+        arrived = self.arrived
+        return [rank for rank in self._others if rank not in arrived]

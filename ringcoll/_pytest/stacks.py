@@ -1,0 +1,55 @@
+"""Where the main thread is, as another thread sees it."""
+
+import ast
+import linecache
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from itertools import islice, takewhile
+from types import FrameType
+from typing import NamedTuple
+
+from ringcoll._transport.mpi.library import load_mpi
+
+_MOST_FRAMES = 8
+
+
+class Place(NamedTuple):
+    stack: str
+    state: int  # it changes when the program moves on, if only to a loop's next turn
+    in_mpi: bool
+    in_ringcoll: bool
+
+
+def main_place() -> Place:
+    innermost = sys._current_frames()[threading.main_thread().ident or 0]
+    frames = list(traceback.walk_stack(innermost))
+    outside = [each for each in frames if _package(each[0]) != "ringcoll"]
+    own = takewhile(lambda each: _package(each[0]) not in ("_pytest", "pluggy"), outside)
+    shown = list(islice(own, _MOST_FRAMES)) or outside[:1]
+    state = [(each.f_lasti, *map(id, list(each.f_locals.values()))) for each, _ in shown]
+    stack = "".join(traceback.StackSummary.extract(reversed(shown)).format())
+    return Place(stack, hash(tuple(state)), _calls_mpi(innermost), outside[0][0] is not innermost)
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _calls_mpi(frame: FrameType) -> bool:
+    """mpi4py's functions have no frames, and they poll, so neither the stack nor the CPU time tells
+    them from a computation. The caller's source does."""
+    code, mpi = frame.f_code, load_mpi()
+    with suppress(Exception):  # there may be no source, and evaluating it may raise anything
+        _, line, _, column = next(islice(code.co_positions(), frame.f_lasti // 2, None))
+        tree = ast.parse("".join(linecache.getlines(code.co_filename, frame.f_globals)))
+        calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+        callee = next(c.func for c in calls if (c.end_lineno, c.end_col_offset) == (line, column))
+        if any(isinstance(node, ast.Call) for node in ast.walk(callee)):  # as in `Ibarrier().Wait`
+            kinds = mpi.Intracomm, mpi.Request, mpi.Message, mpi.Win, mpi.File
+            return isinstance(callee, ast.Attribute) and any(hasattr(k, callee.attr) for k in kinds)
+        expression = compile(ast.Expression(callee), code.co_filename, "eval")
+        function = eval(expression, frame.f_globals, frame.f_locals)
+        return bool(getattr(function, "func", function).__module__ == mpi.__name__)
+    return False
