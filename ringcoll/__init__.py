@@ -1,4 +1,9 @@
-"""Ring collectives for Python programs under MPI."""
+"""Ring collectives for Python programs under MPI.
+
+Start with `allreduce`. Every rank makes the same calls, in the same order.
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn if this is imported before it starts.
+"""
 
 from ringcoll._api import (
     all_gather,

@@ -23,12 +23,9 @@ _PASSED_SECONDS = 2.0
 _ANSWER_SECONDS = 0.2
 
 
-class Standing(NamedTuple):
-    """Of one rank on one ring."""
-
-    size: int
-    calls: int | None  # None while some are pending
-    is_open: bool
+# Of one rank on one ring: the ring's size, the calls made (None while some are pending), and
+# whether it is open. What every test sends is plain tuples, which pickle several times faster.
+Standing = tuple[int, int | None, bool]
 
 
 class Status(NamedTuple):
@@ -72,7 +69,7 @@ class Exchange:
         """Every rank's. A signal handler's exception cannot end it, and goes to `interrupt`."""
         statuses, self.interrupt = self._statuses[self._round], None
         statuses[self.rank] = own, awake_seconds()
-        self.mailbox.send(self._others, ("status", self._round, own))
+        self.mailbox.send(self._others, ("status", self._round, tuple(own)))
         while True:
             try:
                 self._waiter.wait(self, None)
@@ -116,7 +113,7 @@ class Exchange:
         ended = {}
         for place, status in enumerate(map(statuses.get, members)):
             if status:
-                calls = status.rings[ring].calls if ring in status.rings else 0
+                _, calls, _ = status.rings.get(ring, (0, 0, False))
                 ended[place] = Left(sys.maxsize if calls is None else calls, status.reason)
         return ended
 
@@ -148,7 +145,7 @@ class Exchange:
         elif when < self._round:
             pass
         elif kind == "status":
-            self._statuses[when][sender] = value, awake_seconds()
+            self._statuses[when][sender] = Status(*value), awake_seconds()
         elif kind == "where":
             self.mailbox.send([sender], ("here", when, main_place()))
         elif sender not in self.places or self.places[sender][0] != value:

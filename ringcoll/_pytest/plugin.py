@@ -38,14 +38,7 @@ _OUTPUT_SECONDS = 0.3  # mpiexec drops the output that it has yet to pass on whe
 _ABORT_SECONDS = 5
 
 
-class _Fixture(NamedTuple):
-    name: str
-    is_set_up: bool
-
-
-class _Phase(NamedTuple):
-    verdict: Verdict | None
-    fixtures: list[_Fixture]  # that it began to set up
+_Fixture = tuple[str, bool]  # the name of one that a phase began to set up, and whether it could
 
 
 class _End(NamedTuple):
@@ -123,7 +116,7 @@ class Ranks:
             value, is_set_up = (yield), True
             return value
         finally:
-            fixture = _Fixture(fixturedef.argname, is_set_up)
+            fixture = fixturedef.argname, is_set_up
             self._fixtures.append((fixture, partial(fixturedef.finish, request)))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -159,7 +152,7 @@ class Ranks:
         self, item: pytest.Item, report: pytest.TestReport, verdict: Verdict | None
     ) -> None:
         fixtures, self._fixtures = self._fixtures, []
-        own = _Phase(verdict, [fixture for fixture, _ in fixtures])
+        own = verdict, [fixture for fixture, _ in fixtures]
         did = f"has {verdict.outcome} in" if verdict else "has ended"
         reason = f"{did} the {report.when} of {item.nodeid}"
         reason += f" ({verdict.message})" if verdict else ""
@@ -167,17 +160,18 @@ class Ranks:
             self._trade(reason, bool(verdict), own)  # in place of `before_fixtures`
         self._is_ready = False
         statuses = self._trade(reason, bool(verdict), own)
-        phases: list[_Phase] = [status.details for status in statuses]
         self._merge(report, dict(enumerate(statuses)))
-        skips = [phase.verdict and phase.verdict.weight is Weight.SKIPPED for phase in phases]
-        skip_alike = all(skips) and all(phase.fixtures == own.fixtures for phase in phases)
-        if has_failed := not (report.passed or skip_alike):
-            self._exchange.hold(statuses)
-            for fixture, finish in reversed(fixtures):
-                if not all(fixture in phase.fixtures for phase in phases):
-                    _undo(item, finish)
-        if has_failed or report.when == "teardown" or not report.passed:
-            self._restore(statuses, has_failed)
+        if not report.passed:
+            verdicts, everyones = zip(*(status.details for status in statuses))
+            all_skip = all(each and each.weight is Weight.SKIPPED for each in verdicts)
+            if differ := not (all_skip and all(each == everyones[0] for each in everyones)):
+                self._exchange.hold(statuses)
+                for fixture, finish in reversed(fixtures):
+                    if not all(fixture in each for each in everyones):
+                        _undo(item, finish)
+            self._restore(statuses, differ)
+        elif report.when == "teardown":
+            self._restore(statuses, False)
         if report.when == "teardown":
             if self._failed and report.passed:  # JUnit takes a test's output from here
                 report.sections = self._failed.sections
@@ -186,8 +180,8 @@ class Ranks:
             self._failed = report
 
     def _merge(self, report: pytest.TestReport, statuses: dict[int, Status]) -> None:
-        phases = {r: s.details for r, s in statuses.items() if isinstance(s.details, _Phase)}
-        if verdicts := {rank: phase.verdict for rank, phase in phases.items() if phase.verdict}:
+        firsts = {rank: status.details and status.details[0] for rank, status in statuses.items()}
+        if verdicts := {rank: each for rank, each in firsts.items() if isinstance(each, Verdict)}:
             merge(report, verdicts, self._exchange.ranks)
 
     def _restore(self, statuses: list[Status], after_failure: bool) -> None:

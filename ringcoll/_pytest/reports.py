@@ -65,8 +65,9 @@ def follows_another_rank(error: BaseException) -> bool:
         seen.append(error := cause)
     if isinstance(error, BaseExceptionGroup):
         return all(map(follows_another_rank, error.exceptions))
-    is_own = isinstance(error, MismatchError | RingTimeoutError)
-    return isinstance(error, RingError) and bool(error.ranks) and not is_own
+    if isinstance(error, RingError):
+        return bool(error.ranks) and not isinstance(error, MismatchError | RingTimeoutError)
+    return isinstance(error, RuntimeError) and "PeerError: " in str(error)  # from XLA or autograd
 
 
 def merge(report: pytest.TestReport, verdicts: dict[int, Verdict], ranks: int) -> None:

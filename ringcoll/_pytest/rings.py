@@ -17,9 +17,7 @@ def open_communicators() -> list[Communicator]:
 
 def standings() -> dict[str, Standing]:
     return {
-        ring.name: Standing(
-            ring.size, None if ring.is_busy else ring.monitor.activity().call, ring.is_open
-        )
+        ring.name: (ring.size, None if ring.is_busy else ring.monitor.activity().call, ring.is_open)
         for ring in open_communicators()
     }
 
@@ -38,7 +36,7 @@ def restore(statuses: list[Status], after_failure: bool, trade: Callable[[], lis
     """Reset those that are out of step. All ranks call it, with the same `statuses`."""
     for core in open_communicators():
         # Its pending calls soon finish, or fail for want of a rank that has none.
-        if any(s.rings[core.name].calls is not None for s in statuses if core.name in s.rings):
+        if any(s.rings[core.name][1] is not None for s in statuses if core.name in s.rings):
             core.drain()
     made = rings_made()  # held, so that none that this rank names is collected meanwhile
     statuses = trade()
