@@ -71,10 +71,9 @@ class Communicator:
         self.rank, self.size, self.life = rendezvous.rank, rendezvous.ranks, Life()
         self._allows_threads = rendezvous.allows_threads
         proposed = recorder.identify(rendezvous.members, self.rank)
-        agree = partial(agree_on_settings, rendezvous, given, label)
-        notices, settings = recorder.record(proposed, 0, f"new ring for {label}", agree)
-        self._id = recorder.adopt(proposed, rendezvous.share(proposed.name)[0])
-        self.name = self._id.name
+        agree = partial(agree_on_settings, rendezvous, given, label, proposed.name)
+        notices, settings, self.name = recorder.record(proposed, 0, f"new ring for {label}", agree)
+        self._id = recorder.adopt(proposed, self.name)
         ended = partial(ended_ranks, rendezvous.members, self.name)
         self.monitor = Monitor(notices, self.life, self._activity, ended)
         self.connection = connection = Connection(rendezvous, self.monitor, settings)

@@ -1,7 +1,7 @@
 """Reduction operators."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NewType
 
 import numpy as np
 
@@ -17,8 +17,10 @@ class Op:
         return self.name
 
 
+AverageOp = NewType("AverageOp", Op)  # to a type checker, it turns an int into a float
+
 Sum = Op("Sum", np.add)
-Average = Op("Average", np.add)
+Average = AverageOp(Op("Average", np.add))
 Min = Op("Min", np.minimum)
 Max = Op("Max", np.maximum)
 Product = Op("Product", np.multiply)

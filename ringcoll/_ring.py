@@ -26,6 +26,42 @@ class Ring:
 
     Every rank of `comm` makes it together. A setting left as None comes from the environment:
     RINGCOLL_TIMEOUT for `timeout`, and so on.
+
+    Parameters
+    ----------
+    comm : MPI.Comm or Ring, optional
+        The world by default.
+    timeout, warn_after : float, optional
+        Seconds of waiting before an error (1800) and before a warning (60). 0 means never.
+    link : "auto", "shm" or "mpi", optional
+        Whether a host's ranks use shared memory.
+    kernels : "auto" or "numpy", optional
+        Whether to do without the C loops.
+    segment_bytes : int, optional
+        The most data in one message.
+    algorithm : "auto", "ring" or "direct", optional
+        Forces one at every size. The bits are the same.
+    levels : "auto" or "flat", optional
+        "flat" does not add each host's terms first, which changes the order of the sum.
+    single_copy : "auto", "always" or "never", optional
+        Whether ranks read each other's arrays with `process_vm_readv`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        For a bad setting. The other ranks get a `PeerError`.
+    MismatchError
+        If the ranks differ in a setting other than the timeouts and `kernels`.
+    RingError
+        If a rank does not come, or a setting demands what the system cannot give.
+
+    Examples
+    --------
+    On two ranks:
+
+    >>> with rc.Ring(timeout=120) as ring:
+    ...     rc.allreduce(1.0, comm=ring), ring.stats.calls
+    (2.0, 1)
     """
 
     __module__ = "ringcoll"

@@ -11,24 +11,27 @@ _SHARED = ("link", "segment_bytes", "algorithm", "levels", "single_copy")
 
 
 def agree_on_settings(
-    rendezvous: Rendezvous, given: Mapping[str, object], label: str
-) -> tuple[Notices, Settings]:
-    """A rank with a bad setting still takes part, so that the others hear of it."""
+    rendezvous: Rendezvous, given: Mapping[str, object], label: str, name: str
+) -> tuple[Notices, Settings, str]:
+    """And on the first rank's name for the ring. A rank with a bad setting still takes part, so
+    that the others hear of it."""
     failure: Exception | None = None
     try:
         settings = read_settings(given)
     except (TypeError, ValueError) as error:
         settings, failure = Settings(), error
     notices = rendezvous.meet(settings, label)
-    answers = rendezvous.share(Refusal.because(failure, "making the ring") if failure else settings)
+    own = Refusal.because(failure, "making the ring") if failure else settings
+    answers, names = map(list, zip(*rendezvous.share((own, name))))
     failure = failure or blame_refusals(answers)
     failure = failure or blame_minority(list(map(_facts, answers)), "the settings differ")
     if failure:
         rendezvous.fail_together(failure)
-    return notices, settings._replace(
+    settings = settings._replace(
         timeout=min(answer.timeout for answer in answers),
         warn_after=min(answer.warn_after for answer in answers),
     )
+    return notices, settings, names[0]
 
 
 def _facts(settings: Settings) -> tuple[str, ...]:

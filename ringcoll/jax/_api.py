@@ -21,7 +21,32 @@ if TYPE_CHECKING:
 def allreduce(
     x: ArrayLike, *, op: OpLike = Sum, wide: bool = True, comm: Comm = None, name: str | None = None
 ) -> jax.Array:
-    """Reduce `x` over the ranks. Every rank gets the same bits."""
+    """Reduce `x` over the ranks. Every rank gets the same bits.
+
+    Parameters
+    ----------
+    x, op, wide, comm, name
+        As for `ringcoll.allreduce`. Only `x` may be traced.
+
+    Returns
+    -------
+    jax.Array
+        With `Sum` or `Average`, its gradient is an allreduce.
+
+    Raises
+    ------
+    TypeError, ValueError
+        For bad arguments.
+    RingError
+        As in the core. Compiled code raises `jax.errors.JaxRuntimeError` in its place.
+
+    Examples
+    --------
+    On two ranks:
+
+    >>> jax.jit(rj.allreduce)(jnp.ones(2))
+    Array([2., 2.], dtype=float32)
+    """
     return _single(Transfer.ALLREDUCE, x, comm, name, op=op, wide=wide)
 
 
@@ -35,7 +60,30 @@ def reduce_scatter(
     comm: Comm = None,
     name: str | None = None,
 ) -> jax.Array:
-    """Reduce `x` over the ranks, and give rank i the i-th chunk along `axis`."""
+    """Reduce `x` over the ranks, and give rank i the i-th chunk along `axis`.
+
+    Parameters
+    ----------
+    x, axis, op, sizes, wide, comm, name
+        As for `ringcoll.reduce_scatter`. Only `x` may be traced.
+
+    Returns
+    -------
+    jax.Array
+        This rank's chunk. Its gradient is an all-gather.
+
+    Raises
+    ------
+    TypeError, ValueError, RingError
+        As for `allreduce`.
+
+    Examples
+    --------
+    On two ranks:
+
+    >>> rj.reduce_scatter(jnp.ones(4))
+    Array([2., 2.], dtype=float32)
+    """
     return _single(Transfer.REDUCE_SCATTER, x, comm, name, op=op, wide=wide, cut=(axis, sizes))
 
 
@@ -49,7 +97,29 @@ def all_gather(
 ) -> jax.Array:
     """Concatenate every rank's `x` along `axis`, in rank order.
 
-    JAX needs the result's shape beforehand, so if the ranks' lengths differ, `sizes` lists them.
+    Parameters
+    ----------
+    x, axis, comm, name
+        As for `ringcoll.all_gather`. Only `x` may be traced.
+    sizes : list of int, optional
+        The ranks' lengths, if they differ: JAX needs the result's shape beforehand.
+
+    Returns
+    -------
+    jax.Array
+        Its gradient is a reduce-scatter.
+
+    Raises
+    ------
+    TypeError, ValueError, RingError
+        As for `allreduce`.
+
+    Examples
+    --------
+    On two ranks:
+
+    >>> rj.all_gather(jnp.arange(rc.rank() + 1), sizes=[1, 2])
+    Array([0, 0, 1], dtype=int32)
     """
     return _single(Transfer.ALL_GATHER, x, comm, name, join=(axis, sizes))
 
@@ -57,7 +127,30 @@ def all_gather(
 def broadcast(
     x: ArrayLike, root: int = 0, *, comm: Comm = None, name: str | None = None
 ) -> jax.Array:
-    """Give every rank the root's `x`. The others pass an array of its shape and dtype."""
+    """Give every rank the root's `x`. The others pass an array of its shape and dtype.
+
+    Parameters
+    ----------
+    x, root, comm, name
+        As for `ringcoll.broadcast`. Only `x` may be traced.
+
+    Returns
+    -------
+    jax.Array
+        Its gradient is the sum on the root, and zero elsewhere.
+
+    Raises
+    ------
+    TypeError, ValueError, RingError
+        As for `allreduce`.
+
+    Examples
+    --------
+    On two ranks:
+
+    >>> rj.broadcast(jnp.full(2, rc.rank(), int), root=1)
+    Array([1, 1], dtype=int32)
+    """
     return _single(Transfer.BROADCAST, x, comm, name, root=root)
 
 
@@ -73,8 +166,29 @@ def all_to_all(
 ) -> jax.Array:
     """Send chunk i of `x` along `axis` to rank i, and concatenate what arrives in rank order.
 
-    Unless all ranks pass the same shape and `sizes`, `recv_sizes` lists the lengths that arrive,
-    along `concat_axis`.
+    Parameters
+    ----------
+    x, axis, sizes, concat_axis, comm, name
+        As for `ringcoll.all_to_all`. Only `x` may be traced.
+    recv_sizes : list of int, optional
+        The lengths that arrive, unless all ranks pass the same shape and `sizes`.
+
+    Returns
+    -------
+    jax.Array
+        Its gradient is the reverse exchange.
+
+    Raises
+    ------
+    TypeError, ValueError, RingError
+        As for `allreduce`.
+
+    Examples
+    --------
+    On two ranks:
+
+    >>> rj.all_to_all(jnp.full(2, rc.rank(), int))
+    Array([0, 1], dtype=int32)
     """
     join = axis if concat_axis is None else concat_axis, recv_sizes
     return _single(Transfer.ALL_TO_ALL, x, comm, name, cut=(axis, sizes), join=join)
@@ -83,9 +197,33 @@ def all_to_all(
 def ppermute(
     x: Any, perm: Iterable[tuple[int, int]], *, comm: Comm = None, name: str | None = None
 ) -> Any:
-    """Send `x`, an array or a pytree, along each (source, destination) pair of `perm`.
+    """Send `x` along each (source, destination) pair of `perm`.
 
-    All ranks pass the same `perm` and shapes. One that is nobody's destination gets zeros.
+    Parameters
+    ----------
+    x : array or pytree
+        Of the same shapes on every rank.
+    perm : list of pairs of int
+        The same on every rank.
+    comm, name
+        As for `allreduce`.
+
+    Returns
+    -------
+    array or pytree
+        What was sent to this rank, or zeros if it is nobody's destination.
+
+    Raises
+    ------
+    TypeError, ValueError, RingError
+        As for `allreduce`.
+
+    Examples
+    --------
+    On two ranks:
+
+    >>> int(rj.ppermute(jnp.array(rc.rank()), [(0, 1), (1, 0)])) == 1 - rc.rank()
+    True
     """
     with refusing(comm, "ppermute"):
         me, ranks = rank(comm), range(size(comm))
@@ -108,7 +246,32 @@ def ppermute(
 def grouped_allreduce(
     xs: Any, *, op: OpLike = Sum, wide: bool = True, comm: Comm = None, name: str | None = None
 ) -> Any:
-    """`allreduce` of each leaf of a pytree, fused into one pass."""
+    """`allreduce` of each leaf of a pytree, fused into one pass.
+
+    Parameters
+    ----------
+    xs : pytree
+        Of arrays.
+    op, wide, comm, name
+        As for `allreduce`.
+
+    Returns
+    -------
+    pytree
+        With the structure of `xs`.
+
+    Raises
+    ------
+    TypeError, ValueError, RingError
+        As for `allreduce`.
+
+    Examples
+    --------
+    On two ranks:
+
+    >>> rj.grouped_allreduce({"bias": jnp.ones(1)})
+    {'bias': Array([2.], dtype=float32)}
+    """
     return _apply(Transfer.ALLREDUCE, True, xs, comm, name, op=op, wide=wide)
 
 
@@ -122,7 +285,32 @@ def grouped_reduce_scatter(
     comm: Comm = None,
     name: str | None = None,
 ) -> Any:
-    """`reduce_scatter` of each leaf of a pytree, fused."""
+    """`reduce_scatter` of each leaf of a pytree, fused.
+
+    Parameters
+    ----------
+    xs : pytree
+        Of arrays.
+    axis, op, sizes, wide, comm, name
+        As for `reduce_scatter`.
+
+    Returns
+    -------
+    pytree
+        With the structure of `xs`.
+
+    Raises
+    ------
+    TypeError, ValueError, RingError
+        As for `allreduce`.
+
+    Examples
+    --------
+    On two ranks:
+
+    >>> rj.grouped_reduce_scatter([jnp.ones(2)])
+    [Array([2.], dtype=float32)]
+    """
     return _apply(
         Transfer.REDUCE_SCATTER, True, xs, comm, name, op=op, wide=wide, cut=(axis, sizes)
     )
@@ -133,13 +321,60 @@ def grouped_all_gather(
 ) -> Any:
     """`all_gather` of each leaf of a pytree, fused.
 
-    `sizes` is one list for all the leaves, or a pytree like `xs` with a list for each.
+    Parameters
+    ----------
+    xs : pytree
+        Of arrays.
+    axis, comm, name
+        As for `all_gather`.
+    sizes : list of int or pytree, optional
+        One list for all the leaves, or a pytree like `xs` with a list for each.
+
+    Returns
+    -------
+    pytree
+        With the structure of `xs`.
+
+    Raises
+    ------
+    TypeError, ValueError, RingError
+        As for `allreduce`.
+
+    Examples
+    --------
+    On two ranks:
+
+    >>> rj.grouped_all_gather([jnp.array([rc.rank()])])
+    [Array([0, 1], dtype=int32)]
     """
     return _apply(Transfer.ALL_GATHER, True, xs, comm, name, join=(axis, sizes))
 
 
 def grouped_broadcast(xs: Any, root: int = 0, *, comm: Comm = None, name: str | None = None) -> Any:
-    """`broadcast` of each leaf of a pytree, fused."""
+    """`broadcast` of each leaf of a pytree, fused.
+
+    Parameters
+    ----------
+    xs : pytree
+        Of arrays.
+    root, comm, name
+        As for `broadcast`.
+
+    Returns
+    -------
+    pytree
+        With the structure of `xs`.
+
+    Raises
+    ------
+    TypeError, ValueError, RingError
+        As for `allreduce`.
+
+    Examples
+    --------
+    >>> rj.grouped_broadcast({"step": jnp.array([7 + rc.rank()])})
+    {'step': Array([7], dtype=int32)}
+    """
     return _apply(Transfer.BROADCAST, True, xs, comm, name, root=root)
 
 

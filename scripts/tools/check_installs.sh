@@ -12,7 +12,7 @@ git clone --quiet "$repository" source
 use() {
     "$1" -m venv "$2"
     export PATH="$scratch/$2/bin:$PATH"
-    pip install --quiet mpich
+    pip install --quiet "${3:-mpich}"
 }
 
 # check NAME LINK. The many calls would use up None's references if the extension lost any.
@@ -26,14 +26,19 @@ check() {
     echo "$1: ok"
 }
 
+sample_suite() {
+    python -m pytest -q -m "slow or not slow" source/tests/plugin/test_outcomes.py
+}
+
 # One wheel serves every Python with a GIL, so the newest builds it and the oldest runs it.
 make -C source wheel PYTHON="$newest" >build.log 2>&1 || { cat build.log; exit 1; }
 wheel=$(echo "$scratch"/source/dist/*-cp311-abi3-*manylinux*.whl)
 
 use python3 oldest
-pip install --quiet "$wheel" pytest pytest-mpi pytest-timeout tensorflow-cpu
+pip install --quiet "$wheel" hypothesis pytest pytest-mpi pytest-timeout tensorflow-cpu
 cp source/tests/ranks/arrays/test_tensorflow.py .
 ringcoll run -n 2 python -m pytest -q -p no:cacheprovider --timeout 240 test_tensorflow.py
+sample_suite
 check "wheel" shm
 
 pip install --quiet --no-cache-dir "git+file://$scratch/source"
@@ -41,6 +46,10 @@ check "git URL" shm
 
 CC=/no/such/compiler pip install --quiet --no-cache-dir "git+file://$scratch/source"
 check "no compiler" mpi
+
+use python3 open-mpi openmpi
+pip install --quiet "$wheel" hypothesis pytest pytest-timeout
+sample_suite
 
 use "$newest" newest
 pip install --quiet "$wheel" scikit-learn

@@ -1,0 +1,3 @@
+from ringcoll.horovod import *
+
+__version__: str

@@ -1,0 +1,1 @@
+from ringcoll.horovod.torch.elastic.state import *

@@ -1,0 +1,1 @@
+from ringcoll.horovod.torch.functions import *

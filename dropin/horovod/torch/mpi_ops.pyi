@@ -1,0 +1,1 @@
+from ringcoll.horovod.torch.mpi_ops import *

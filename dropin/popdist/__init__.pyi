@@ -1,0 +1,1 @@
+from ringcoll.popdist import *
