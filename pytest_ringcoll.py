@@ -4,11 +4,13 @@ pytest loads this in every project. It stands outside the package so that it imp
 ringcoll, NumPy or MPI until it knows that a launcher's ranks run tests that use ringcoll.
 """
 
+from __future__ import annotations
+
 import os
 import re
 import sys
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,9 +19,14 @@ import pytest
 
 _RANK_VARIABLES = "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"
 _IMPORTS_RINGCOLL = re.compile(
-    rb"""(^[ \t]*(import|from)[ \t]+|importorskip\(["'])ringcoll\b""", re.MULTILINE
+    rb"""(^[ \t>]*(import|from)[ \t]+|importorskip\(["'])ringcoll\b""", re.MULTILINE
 )
 _NAME = "ringcoll-ranks"
+# Under a pytest before 8 it has no hooks.
+_IS_SUPPORTED = hasattr(pytest, "Directory")
+_outermost: Callable[[Callable[..., Any]], object] = (
+    pytest.hookimpl(wrapper=True, tryfirst=True) if _IS_SUPPORTED else lambda _: None
+)
 
 
 class _Launched:
@@ -55,7 +62,7 @@ class _Launched:
         elif isinstance(collector, pytest.Directory):
             self._sources.add(collector.path / "conftest.py")
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    @_outermost
     def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, Any]:
         try:
             return (yield)
@@ -94,7 +101,7 @@ def _imports_ringcoll(path: Path) -> bool:
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     rank = next(filter(None, map(os.environ.get, _RANK_VARIABLES)), "")
-    if rank.isdecimal():
+    if _IS_SUPPORTED and rank.isdecimal():
         session.config.pluginmanager.register(_Launched(session.config, int(rank)))
 
 
@@ -105,7 +112,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         plugin.before_fixtures()
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
+@_outermost
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     status = pytest.ExitCode.USAGE_ERROR
     try:

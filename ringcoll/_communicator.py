@@ -210,23 +210,27 @@ class Communicator:
         closed = Broken(False, f"rank {self.rank} closed the ring", [self.rank])
         self._break(closed if self.life.state is CLOSING else self.monitor.blame(error))
 
+    def break_because(self, reason: str) -> None:
+        """`reason` follows "rank 3"."""
+        self._break(Broken.by_leaving({self.rank: reason}))
+
     def halt(self, reason: str) -> None:
-        """Break the ring on purpose. It returns when all pending calls have failed."""
+        """The same, but it returns only when all pending calls have failed."""
         if self._dispatcher.inside == get_ident() or self._queue.holds_this_thread():
             raise RingError(_REENTERED)
         if self.life.state not in (OPEN, BROKEN):
             raise self.life.error()
-        self._break(Broken.by_leaving({self.rank: reason}))
+        self.break_because(reason)
         self.drain()
         self._wait_for_other_thread()
 
-    def close(self) -> None:
+    def close(self, reason: str = "closed the ring") -> None:
         """Calls that are still pending fail."""
         if self._dispatcher.inside == get_ident() and self.life in open_rings:
             raise RingError(_REENTERED)
         if self.life.move(CLOSING, "this ring has been closed"):
             self._wait_for_other_thread()
-            self._leave("closed the ring")
+            self._leave(reason)
             self._queue.stop()
 
     def stop(self, reason: str) -> None:

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 from ringcoll._calls.functions import Function
 from ringcoll._communicator import Communicator, Stats
 from ringcoll._errors import CALL_RESET, RingError, is_in_step, summarize
+from ringcoll._health.notices import Left
 from ringcoll._runtime.launcher import parent_place
 from ringcoll._runtime.lock import Lock
 from ringcoll._transport.mpi.communicators import intracomm, when_freed
+from ringcoll._transport.mpi.notices import MpiNotices
 from ringcoll._transport.mpi.rendezvous import MpiRendezvous
 
 if TYPE_CHECKING:
@@ -65,7 +67,6 @@ class Ring:
     """
 
     __module__ = "ringcoll"
-    _finalizer: weakref.finalize[Any, Any]
 
     def __init__(
         self,
@@ -92,7 +93,8 @@ class Ring:
         }
         self._followers: list[weakref.WeakMethod[Callable[[], None]]] = []  # to call after a reset
         self._connect(MpiRendezvous(mpi_comm_of(comm)), settings, "Ring()")
-        _rings.add(self)
+        self._first: MpiNotices = self._rendezvous.notices
+        _rings[self] = self._communicator.name
 
     @property
     def stats(self) -> Stats:
@@ -116,17 +118,27 @@ class Ring:
             self.close()
 
     def _connect(self, rendezvous: MpiRendezvous, given: Mapping[str, object], label: str) -> None:
-        self._communicator, self._rendezvous = Communicator(rendezvous, given, label), rendezvous
-        self._finalizer = weakref.finalize(self, self._communicator.close)
-        self._finalizer.atexit = False
+        with rendezvous:
+            communicator = Communicator(rendezvous, given, label)
+            if hasattr(self, "_first"):
+                rendezvous.notices.keep(self._first)
+            finalizer = weakref.finalize(self, communicator.close)
+            finalizer.atexit = False
+        self._communicator, self._rendezvous, self._finalizer = communicator, rendezvous, finalizer
 
     def _reset(self) -> None:
-        """The ranks meet on the old ring's private communicator: the user's may have been freed."""
-        old, close_old = self._communicator, self._finalizer
+        """The ranks meet on the first private communicator. The user's may have been freed, and an
+        interrupted reset may have left them with different later ones."""
+        old, finalizer = self._communicator, self._finalizer
         old.halt(_RESETTING)
-        rendezvous = MpiRendezvous(self._rendezvous.comm, resets=True, away=old.monitor.away)
+
+        def away() -> dict[int, Left]:
+            return {r: left for r, left in old.monitor.away().items() if left.reason != _RESETTING}
+
+        rendezvous = MpiRendezvous(self._first.comm, resets=True, away=away)
         self._connect(rendezvous, old.settings._asdict(), "reset")
-        close_old()
+        old.close(_RESETTING)
+        finalizer.detach()
         for follower in self._followers:
             if follow := follower():
                 follow()
@@ -149,7 +161,8 @@ class _Attachment:
                 raise RingError(message, ranks)
             if not self.communicator:
                 self._never_made = None
-                self.communicator = Communicator(MpiRendezvous(comm, resets), {}, label)
+                with MpiRendezvous(comm, resets) as rendezvous:
+                    self.communicator = Communicator(rendezvous, {}, label)
             self.call = self.communicator.call
             return self.communicator
 
@@ -159,7 +172,7 @@ class _Attachment:
             old.halt(_RESETTING)
             self._never_made = "its reset has not finished", []
             self.communicator = self.call = None
-            old.close()
+            old.close(_RESETTING)
 
     def give_up(self, error: BaseException) -> None:
         if self.communicator:
@@ -170,11 +183,12 @@ class _Attachment:
 world = _Attachment()
 _attachments: dict[object, _Attachment] = {}  # by handle, which is quicker than asking MPI
 _attaching = Lock()
-_rings: weakref.WeakSet[Ring] = weakref.WeakSet()
+_rings: weakref.WeakKeyDictionary[Ring, str] = weakref.WeakKeyDictionary()  # their first names
 
 
 def _detach(handle: int) -> None:
-    if communicator := _attachments.pop(handle).communicator:
+    attachment = _attachments.pop(handle, None)  # an interrupt may have kept it from being listed
+    if attachment and (communicator := attachment.communicator):
         communicator.drain()
         communicator.close()
 
@@ -219,8 +233,8 @@ def reset_ring(comm: object) -> None:
 
 
 def rings_made() -> dict[str, Ring]:
-    """The program's Ring objects, by their names."""
-    return {ring._communicator.name: ring for ring in _rings}
+    """The program's Ring objects, by a name that all their ranks share, whatever the resets."""
+    return {name: ring for ring, name in list(_rings.items())}
 
 
 def start_afresh(names: Container[str]) -> None:

@@ -1,7 +1,7 @@
 """The one place that waits: spinning, yielding, sleeping, warnings and deadlines."""
 
-import time
 from collections.abc import Callable
+from time import monotonic  # by name, so that a test's mock of it stays out
 from typing import NamedTuple, Protocol
 
 from ringcoll._caller import call_site
@@ -74,14 +74,14 @@ class Waiter:
         for _ in self._spins:
             if request.Test():
                 return 0.0
-        start = time.monotonic()
+        start = monotonic()
         while not request.Test():
             self.idle(start, peer)
-        return time.monotonic() - start
+        return monotonic() - start
 
     def idle(self, since: float, peer: int | None) -> None:
         """Yield or sleep, in a wait that has made no progress since that monotonic time."""
-        if time.monotonic() - since < self._alert_seconds:
+        if monotonic() - since < self._alert_seconds:
             self.progress.pause(0)
             return
         now = awake_seconds()

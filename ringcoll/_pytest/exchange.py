@@ -1,15 +1,15 @@
 """The ranks trade statuses after each phase of a test. It is the rings' Harness too."""
 
 import math
-import sys
-import time
 from _thread import start_new_thread
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from time import sleep  # by name, so that a test's mock of it stays out
 from typing import Any, NamedTuple
 
 from ringcoll._health.deadlines import Activity, Waiter
 from ringcoll._health.notices import Left
+from ringcoll._pytest.rings import Standing, open_communicators, standings
 from ringcoll._pytest.stacks import Place, main_place
 from ringcoll._runtime.clock import awake_seconds
 from ringcoll._runtime.lock import Lock
@@ -20,12 +20,9 @@ from ringcoll._transport.mpi.progress import MpiProgress
 
 # A rank that has passed may have a thread that is about to make the call that another waits in.
 _PASSED_SECONDS = 2.0
+# For a failed rank's pending calls to finish. Horovod's never would, if the names differ.
+_PENDING_SECONDS = 0.5
 _ANSWER_SECONDS = 0.2
-
-
-# Of one rank on one ring: the ring's size, the calls made (None while some are pending), and
-# whether it is open. What every test sends is plain tuples, which pickle several times faster.
-Standing = tuple[int, int | None, bool]
 
 
 class Status(NamedTuple):
@@ -50,7 +47,11 @@ class Exchange:
         self._round = self.epoch = 0
         # By round and rank, each with the time that it came. A rank may be one round ahead.
         self._statuses: dict[int, dict[int, tuple[Status, float]]] = defaultdict(dict)
-        self._held: dict[int, Status] = {}
+        self._held: dict[int, tuple[Status, float]] = {}
+        self._latest: dict[int, tuple[Status, float]] = {}  # of the round before
+        # By round and rank: its standings and their time, if its calls went on after its status.
+        self._updates: dict[tuple[int, int], tuple[dict[str, Standing], float]] = {}
+        self._sent: dict[str, Standing] = {}
         # By epoch and members: each rank's arrivals, less the rings that came of them.
         self._arrivals: dict[tuple[int, tuple[int, ...]], Counter[int]] = defaultdict(Counter)
         self.places: dict[int, tuple[Place, float]] = {}  # each with the time since when
@@ -68,7 +69,7 @@ class Exchange:
     def trade(self, own: Status) -> list[Status]:
         """Every rank's. A signal handler's exception cannot end it, and goes to `interrupt`."""
         statuses, self.interrupt = self._statuses[self._round], None
-        statuses[self.rank] = own, awake_seconds()
+        statuses[self.rank], self._sent = (own, awake_seconds()), own.rings
         self.mailbox.send(self._others, ("status", self._round, tuple(own)))
         while True:
             try:
@@ -79,13 +80,14 @@ class Exchange:
                     raise
                 self.interrupt = error
         with self._lock:
-            del self._statuses[self._round]
+            self._latest = self._statuses.pop(self._round)
+            self._updates = {key: v for key, v in self._updates.items() if key[0] > self._round}
             self._round, self._held, self.places = self._round + 1, {}, {}
         return [statuses[rank][0] for rank in range(self.ranks)]
 
-    def hold(self, statuses: list[Status]) -> None:
+    def hold(self) -> None:
         """Until the next trade, the other ranks still count as ended."""
-        self._held = {rank: statuses[rank] for rank in self._others}
+        self._held = self._latest
 
     def next_epoch(self) -> None:
         """All ranks call it after the same trade."""
@@ -103,18 +105,15 @@ class Exchange:
 
     def ended(self, members: list[int], ring: str) -> dict[int, Left]:
         self.listen()
-        arrived, now = self.arrived, awake_seconds()
-        is_over = any(status.in_trouble for status, _ in arrived.values())
-        statuses = self._held or {
-            rank: status
-            for rank, (status, since) in arrived.items()
-            if rank != self.rank and (is_over or now - since > _PASSED_SECONDS)
-        }
-        ended = {}
-        for place, status in enumerate(map(statuses.get, members)):
-            if status:
-                _, calls, _ = status.rings.get(ring, (0, 0, False))
-                ended[place] = Left(sys.maxsize if calls is None else calls, status.reason)
+        statuses, now, ended = self._held | self.arrived, awake_seconds(), {}
+        is_over = any(status.in_trouble for status, _ in statuses.values())
+        for place, rank in enumerate(members):
+            if rank != self.rank and rank in statuses:
+                status, since = statuses[rank]
+                rings, since = self._updates.get((self._round, rank), (status.rings, since))
+                _, calls, _ = rings.get(ring, (0, 0, False))
+                if calls is not None and (is_over or now - since > _PASSED_SECONDS):
+                    ended[place] = Left(calls, status.reason)
         return ended
 
     def arrive(self, members: list[int]) -> _Condition:
@@ -146,6 +145,8 @@ class Exchange:
             pass
         elif kind == "status":
             self._statuses[when][sender] = Status(*value), awake_seconds()
+        elif kind == "update":
+            self._updates[when, sender] = value, awake_seconds()
         elif kind == "where":
             self.mailbox.send([sender], ("here", when, main_place()))
         elif sender not in self.places or self.places[sender][0] != value:
@@ -153,7 +154,7 @@ class Exchange:
 
     def _keep_answering(self) -> None:
         while self.is_open:
-            time.sleep(_ANSWER_SECONDS)
+            sleep(_ANSWER_SECONDS)
             self.listen()
 
     # To the Waiter, it is the request and the observer.
@@ -165,6 +166,14 @@ class Exchange:
         return Activity(0, "pytest")
 
     def check(self, peer: int | None) -> None:
+        own, since = self.arrived[self.rank]
+        if own.in_trouble and awake_seconds() - since > _PENDING_SECONDS:
+            for ring in open_communicators():
+                if ring.is_busy:
+                    ring.break_because(own.reason)
+        if (rings := standings()) != self._sent:
+            self._sent = rings
+            self.mailbox.send(self.absent(None), ("update", self._round, rings))
         self.while_waiting()
 
     def call_roll(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from ringcoll._errors import MismatchError, RingError, RingTimeoutError, name_ranks
+from ringcoll._errors import MismatchError, RingError, RingTimeoutError, name_ranks, summarize
 
 
 class Weight(IntEnum):
@@ -42,11 +42,13 @@ def verdict_of(report: pytest.TestReport, call: pytest.CallInfo[Any]) -> Verdict
     elif report.skipped:
         weight = Weight.SKIPPED if wasxfail is None else Weight.EXPECTED_FAILURE
     else:
-        is_pass = not error and report.longreprtext.startswith("[XPASS(strict)]")
+        is_pass = report.longreprtext.startswith(("[XPASS(strict)]", "Unexpected success"))
         weight = Weight.UNEXPECTED_PASS if is_pass else Weight.FAILED
     crash = getattr(report.longrepr, "reprcrash", None)
     message = call.excinfo.exconly(tryshort=True) if call.excinfo else report.longreprtext
     where = f"{crash.path}:{crash.lineno}: {type(error).__name__}" if crash else message
+    if isinstance(error, RingError) and _first_cause(error) is not error:  # as in a `finally`
+        where = message = summarize(error := _first_cause(error))
     try:
         longrepr = pickle.dumps(report.longrepr)
     except Exception:  # it is some other plugin's
@@ -59,10 +61,15 @@ def verdict_of(report: pytest.TestReport, call: pytest.CallInfo[Any]) -> Verdict
     )
 
 
-def follows_another_rank(error: BaseException) -> bool:
+def _first_cause(error: BaseException) -> BaseException:
     seen = []
     while (cause := error.__cause__ or error.__context__) and cause not in seen:
         seen.append(error := cause)
+    return error
+
+
+def follows_another_rank(error: BaseException) -> bool:
+    error = _first_cause(error)
     if isinstance(error, BaseExceptionGroup):
         return all(map(follows_another_rank, error.exceptions))
     if isinstance(error, RingError):

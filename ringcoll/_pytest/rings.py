@@ -1,14 +1,15 @@
-"""Brings the rings back in step, while no rank runs a test."""
+"""How this rank stands on each ring, and which rings are out of step."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import cast
 
 from ringcoll._communicator import Communicator
 from ringcoll._health.life import open_rings
-from ringcoll._pytest.exchange import Standing, Status
-from ringcoll._ring import reset_ring, rings_made, start_afresh
+
+# Of one rank on one ring: the ring's size, the calls made (None while some are pending), and
+# whether it is open. What every test sends is plain tuples, which pickle several times faster.
+Standing = tuple[int, int | None, bool]
 
 
 def open_communicators() -> list[Communicator]:
@@ -22,29 +23,12 @@ def standings() -> dict[str, Standing]:
     }
 
 
-def out_of_step(statuses: Iterable[Status], after_failure: bool = False) -> set[str]:
-    """Calls that are pending on all ranks may be meant to outlive a test that passes."""
-    counts = Counter(chain.from_iterable(status.rings.items() for status in statuses))
+def out_of_step(everyones: list[dict[str, Standing]], if_busy: bool) -> set[str]:
+    """Counts need no comparing: no rank can finish a call that another has not begun."""
+    holders = Counter(chain.from_iterable(everyones))
     return {
         name
-        for (name, (size, calls, is_open)), ranks in counts.items()
-        if ranks < size or not is_open or (after_failure and calls is None)
+        for rings in everyones
+        for name, (size, calls, is_open) in rings.items()
+        if holders[name] < size or not is_open or (if_busy and calls is None)
     }
-
-
-def restore(statuses: list[Status], after_failure: bool, trade: Callable[[], list[Status]]) -> None:
-    """Reset those that are out of step. All ranks call it, with the same `statuses`."""
-    for core in open_communicators():
-        # Its pending calls soon finish, or fail for want of a rank that has none.
-        if any(s.rings[core.name][1] is not None for s in statuses if core.name in s.rings):
-            core.drain()
-    made = rings_made()  # held, so that none that this rank names is collected meanwhile
-    statuses = trade()
-    names = out_of_step(statuses, after_failure)
-    start_afresh(names)
-    holders = Counter(chain.from_iterable(status.rings for status in statuses))
-    for name, ring in sorted(made.items()):
-        # A front end has more to get out of step than its calls, such as torch's messages.
-        is_due = name in names or (after_failure and ring._followers)
-        if is_due and holders[name] == ring._communicator.size:
-            reset_ring(ring)

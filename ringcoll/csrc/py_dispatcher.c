@@ -109,8 +109,10 @@ static PyObject *dispatch(Dispatcher *self, const Arguments *arguments, PyObject
     return verdict == AGREED ? deliver(call, arguments->args[OUT]) : NULL;
 }
 
+/* As `raise` does, this chains it to the exception that the caller is handling. */
 static void raise_error(PyObject *error) {
-    PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(error)), error, PyException_GetTraceback(error));
+    PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_DECREF(error);
 }
 
 /* Another signal may interrupt `abandon`. The failure is then kept for the next call to report. */

@@ -28,10 +28,10 @@ def test_the_sample_suite(ranks, tmp_path, monkeypatch):
     job = run([find_mpiexec().path, "-n", str(ranks), sys.executable, "-m", "pytest", *options])
     assert job.returncode == 1, job.stdout + job.stderr
     assert job.stdout.count("test session starts") == 1
-    assert len(re.findall(r"25 failed, 8 passed, 2 skipped, 2 xfailed, 4 errors", job.stdout)) == 1
+    assert len(re.findall(r"28 failed, 29 passed, 4 skipped, 3 xfailed, 4 errors", job.stdout)) == 1
 
     cases = ElementTree.parse("report.xml").findall(".//testcase")
-    assert len(cases) == 40
+    assert len(cases) == 67
     for case in cases:
         assert outcome_of(case) == re.match("test_([a-z]+)", case.get("name"))[1], case.attrib
     texts = {case.get("name"): "".join(case.itertext()) for case in cases}
@@ -43,6 +43,7 @@ def test_the_sample_suite(ranks, tmp_path, monkeypatch):
     one = texts["test_failed_before_a_call[1-ring]"]
     assert "in fail_on" in one and re.findall(r"output of rank (\d)", one) == ["1"]
     assert re.findall(r"(.*) failed: ", one) == ["rank 1"]
+    assert "rank 1 failed: AssertionError: planted" in texts["test_failed_before_a_finally"]
     others = {2: "rank 1", 3: "ranks 1, 2", 5: "ranks 1-4"}[ranks]
     assert re.findall(r"(.*) failed: ", texts["test_failed_alike_on_all_but_the_first"]) == [others]
     assert re.findall(r"(.*) failed: (\w+)", texts["test_failed_in_two_ways"]) == [

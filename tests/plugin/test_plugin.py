@@ -60,6 +60,17 @@ def test_stopping_at_the_first_failure_and_rerunning_it():
     assert status == 1 and re.findall(r"::(\w+) [A-Z]+ ", output) == ["test_b"]
 
 
+@slow
+def test_failed_subtests_count_on_all_ranks():
+    write("""
+    @pytest.mark.parametrize("again", range(2))
+    def test_a(subtests, again):
+        with subtests.test(): assert rank != 1
+    """)
+    output, status = session("--maxfail=2")
+    assert status == 1 and "stopping after 2 failures" in output
+
+
 def test_ranks_that_collect_different_tests():
     write("""
     @pytest.mark.parametrize("n", [7 if rank == 2 else 5])
@@ -165,8 +176,12 @@ def test_the_report_is_whole_under_ringcoll_run():
     assert "on rank 2, UserWarning: of rank 2" in job.stdout
 
 
-def test_a_test_that_imports_ringcoll_only_when_it_runs():
-    write("def test_a():\n    import ringcoll as rc\n    assert rc.rank() != 1", head="")
+@pytest.mark.parametrize("is_doctest", [False, pytest.param(True, marks=slow)])
+def test_a_test_that_imports_ringcoll_only_when_it_runs(is_doctest):
+    if is_doctest:
+        Path("test_it.txt").write_text(">>> import ringcoll as rc\n>>> rc.rank()\n0\n")
+    else:
+        write("def test_a():\n    import ringcoll as rc\n    assert rc.rank() != 1", head="")
     assert session(ranks=2)[1] == 1
 
 
@@ -247,10 +262,12 @@ def test_torchs_and_horovods_rings_are_in_step_again():
         lambda: dist.recv(one.clone(), 1),
         lambda: hvd.allreduce(one),
         lambda: hvd.allreduce_async(one),
+        lambda: hvd.allreduce(one, name='other'),
     ])
     def test_a(call):
+        if rank == 1 and "other" in call.__code__.co_consts: hvd.allreduce_async(one)
         if rank == 1: pytest.skip()
         call()
     """)
     output, status = session()
-    assert status == 0 and " 5 skipped" in output, output
+    assert status == 0 and " 6 skipped" in output, output

@@ -1,8 +1,10 @@
 """Each kind of one-rank failure. A test's name starts with the outcome that it should have, and
 after each comes one that shows the ranks to be in step on every ring."""
 
+import threading
 import time
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -80,6 +82,22 @@ class TestKinds:
         if ODD:
             rc.submit(rc.allreduce, 1).add_done_callback(lambda future: future.exception())
         fail_on()
+
+    @pytest.mark.parametrize("culprit", [1, 2])
+    def test_failed_with_a_call_that_ends_later(self, culprit):
+        """Rank 1 ends the test with a call pending, and then the others make one more."""
+        time.sleep(0.2 * (not ODD))
+        rc.submit(rc.allreduce, 1).add_done_callback(lambda future: future.exception())
+        fail_on(culprit % SIZE)
+        if not ODD:
+            rc.barrier()
+
+    def test_failed_before_a_finally(self):
+        try:
+            fail_on()
+            rc.allreduce(1)
+        finally:
+            rc.barrier()
 
     def test_failed_while_others_wait_for_a_future(self):
         fail_on()
@@ -211,10 +229,56 @@ def test_passed_with_that_other_fixture(in_step, split_by_mpi, total):
     assert total == SIZE
 
 
+@pytest.fixture(scope="class")
+def heartbeat():
+    """A thread that makes calls of its own throughout."""
+    ring, stop = rc.Ring(), threading.Event()
+
+    def beat():
+        while not rc.allreduce(stop.is_set(), comm=ring):
+            time.sleep(0.001)
+
+    with ThreadPoolExecutor() as pool:
+        future = pool.submit(beat)
+        yield
+        stop.set()
+        future.result()
+
+
+class TestBeside:
+    @pytest.mark.parametrize("again", range(20))
+    def test_passed_beside_a_thread(self, heartbeat, again):
+        time.sleep(0.005)
+
+
+def test_passed_with_time_mocked(monkeypatch):
+    pause, sleeps = time.sleep, []
+    monkeypatch.setattr(time, "sleep", sleeps.append)
+    monkeypatch.setattr(time, "monotonic", iter([]).__next__)
+    pause(0.3)
+    assert not sleeps
+
+
 class TestUnittest(unittest.TestCase):
+    def tearDown(self):
+        rc.barrier()
+
     def test_failed(self):
         self.assertFalse(ODD, "planted")
         rc.allreduce(1)
+
+    def test_skipped_inside(self):
+        if ODD:
+            self.skipTest("planted")
+        rc.allreduce(1)
+
+    @unittest.skipIf(ODD, "planted")
+    def test_skipped_by_a_decorator(self):
+        rc.allreduce(1)
+
+    @unittest.expectedFailure
+    def test_xfailed_in_unittest(self):
+        fail_on()
 
     def test_passed(self):
         check_sums()

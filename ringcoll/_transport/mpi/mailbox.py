@@ -17,8 +17,8 @@ class Mailbox:
 
     def __init__(self, settings: Settings, label: str) -> None:
         # As a reset does, it meets only its like, and ends a first call that another rank is in.
-        rendezvous = MpiRendezvous(load_mpi().COMM_WORLD, resets=True)
-        self._comm = rendezvous.meet(settings, label).comm
+        with MpiRendezvous(load_mpi().COMM_WORLD, resets=True) as rendezvous:
+            self._comm = rendezvous.meet(settings, label).comm
         self.rank, self.ranks = rendezvous.rank, rendezvous.ranks
         self._sends: deque[Any] = deque()
         self._arrivals: deque[bytes] = deque()

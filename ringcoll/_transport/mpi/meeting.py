@@ -17,7 +17,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ringcoll._health.notices import Broken
-from ringcoll._runtime.leak import keep_forever
 from ringcoll._transport.mpi.attempts import Attempt
 from ringcoll._transport.mpi.library import load_mpi
 
@@ -45,7 +44,7 @@ class Meeting:
     def duplicate(
         self, parent: MPI.Intracomm, attempt: Attempt, wait: Callable[[MPI.Request, _Round], None]
     ) -> MPI.Intracomm:
-        """`wait` also takes what the request needs kept."""
+        """`wait` takes each request, and its round."""
         rounds = self._rounds
         if not rounds:
             rounds.append(_Round(attempt))
@@ -75,7 +74,6 @@ class Meeting:
 
         def stop(request: MPI.Request, waiting: _Round) -> None:
             if waiting.own[0] == attempt.number or not request.Test():
-                keep_forever(waiting)
                 raise BlockingIOError
 
         with suppress(BlockingIOError):

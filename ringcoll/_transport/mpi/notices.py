@@ -24,7 +24,7 @@ class MpiNotices:
         self.rank, self.ranks = comm.Get_rank(), comm.Get_size()
         # Each with whatever owns the memory that MPI may still read or write for it.
         self._unfinished: list[tuple[MPI.Request, object]] = []
-        self._lock = Lock()
+        self._lock, self._holders, self._kept = Lock(), 1, list[MpiNotices]()
         self.on_stop: list[Callable[[], None]] = []  # of whatever else sends on the communicator
         self._probe = partial(comm.Iprobe, self._mpi.ANY_SOURCE, MessageTag.NOTICE)
 
@@ -60,8 +60,17 @@ class MpiNotices:
             self._unfinished = [each for each in self._unfinished if not self._has_ended(each[0])]
             return not self._unfinished
 
+    def keep(self, other: MpiNotices) -> None:
+        """The other's communicator is not freed before this one."""
+        other._holders += 1
+        self._kept.append(other)
+
     def close(self) -> None:
-        self.comm.Free()
+        self._holders -= 1
+        if not self._holders:
+            self.comm.Free()
+            for other in self._kept:
+                other.close()
 
     def _probed(self, tag: int) -> Iterator[tuple[MPI.Message, Any]]:
         status = self._mpi.Status()

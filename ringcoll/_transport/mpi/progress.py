@@ -2,9 +2,9 @@
 
 import ctypes
 import os
-import time
 from collections.abc import Callable
 from functools import cache, partial
+from time import monotonic, sleep  # by name, so that a test's mock of it stays out
 
 from ringcoll._transport.mpi.inbox import match_receives
 from ringcoll._transport.mpi.library import load_mpi, program_uses_mpi
@@ -35,10 +35,10 @@ class MpiProgress:
         if seconds:
             match_receives()
         if seconds and self._may_sleep:
-            time.sleep(seconds)
+            sleep(seconds)
         else:
             os.sched_yield()
-        end = time.monotonic() + seconds * _POLLING_SHARE
+        end = monotonic() + seconds * _POLLING_SHARE
         self._poll()
-        while time.monotonic() < end:
+        while monotonic() < end:
             self._poll()

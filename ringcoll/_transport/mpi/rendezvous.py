@@ -7,10 +7,10 @@ import pickle
 import struct
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from ringcoll._algorithms.steps import Position
-from ringcoll._errors import RingTimeoutError, mark_in_step
+from ringcoll._errors import RingTimeoutError, is_in_step, mark_in_step
 from ringcoll._health.deadlines import Pollable, Waiter
 from ringcoll._health.harness import Harness, ended_ranks, harnesses
 from ringcoll._health.monitor import Monitor, free_closed_rings
@@ -40,6 +40,8 @@ class MpiRendezvous:
     One that `resets` meets only others that do. `away` gives ranks that are known not to come.
     """
 
+    _slots: object = None  # the buffers of the latest `share`
+
     def __init__(
         self,
         parent: MPI.Intracomm,
@@ -53,6 +55,17 @@ class MpiRendezvous:
         self._meeting = meeting_on(parent)
         self.allows_threads = allows_threads()
         self.may_pretend = any(map(os.environ.get, _PRETENDING))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Make the ring inside the block, so that the others hear of an error at any point."""
+        if error and not is_in_step(error) and hasattr(self, "_attempt"):
+            keep_forever((self._meeting, self._slots))  # a collective cannot be cancelled
+            if isinstance(error, RingTimeoutError):
+                departures.timed_out.add(self._meeting)
+            self._attempt.end(error)
 
     def meet(self, settings: Settings, label: str) -> MpiNotices:
         names, resets = NameService(self._mpi), self._resets
@@ -75,7 +88,8 @@ class MpiRendezvous:
         while True:
             slot = struct.Struct(f"q{room}s")
             own, slots = slot.pack(len(pickled), pickled), bytearray(slot.size * self.ranks)
-            self._wait(self.comm.Iallgather(own, slots), own, slots)
+            self._slots = own, slots
+            self._wait(self.comm.Iallgather(own, slots))
             sizes, pickles = zip(*slot.iter_unpack(slots))
             if max(sizes) <= room:
                 return list(map(pickle.loads, pickles))
@@ -113,16 +127,8 @@ class MpiRendezvous:
                 self._meeting.start(self._parent, self._attempt)
             raise
 
-    def _wait(self, request: Pollable, *buffers: object) -> None:
-        try:
-            self._waiter.wait(request, None)
-        except BaseException as error:
-            # A collective cannot be cancelled.
-            keep_forever((request, buffers))
-            if isinstance(error, RingTimeoutError):
-                departures.timed_out.add(self._meeting)
-            self._attempt.end(error)
-            raise
+    def _wait(self, request: Pollable, *_: object) -> None:
+        self._waiter.wait(request, None)
         self._attempt.end(None)
 
 

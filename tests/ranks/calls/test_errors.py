@@ -158,3 +158,13 @@ def test_all_gather_into_the_wrong_length(ring, rank, size, ragged):
         rc.all_gather(ones(lengths[rank]), out=out, comm=ring)
     assert not out.any()
     assert_ring_works(ring, size)
+
+
+def test_an_error_is_chained_to_the_one_being_handled(ring, rank, needs):
+    needs(2)
+    with pytest.raises(rc.MismatchError) as caught:
+        try:
+            raise KeyError("first")
+        finally:
+            rc.allreduce(np.ones(1 + rank), comm=ring)
+    assert repr(caught.value.__context__) == "KeyError('first')"

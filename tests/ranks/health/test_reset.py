@@ -1,8 +1,10 @@
 """`reset`, from each state that a ring can be in."""
 
+import gc
 import signal
+import sys
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
 import numpy as np
 import pytest
@@ -171,3 +173,49 @@ def test_it_frees_the_old_rings(comm):
     for _ in range(20):
         rc.reset(comm)
     assert left_over() <= before
+
+
+@pytest.mark.parametrize("where", ["share", "survey_hosts", "adopt", "CallQueue.__init__"])
+def test_after_an_interrupt_between_the_waits(comm, rank, where):
+    """Rank 1 is interrupted as each of these returns. The last comes once the others are done."""
+
+    def interrupt(frame, event, _):
+        if event == "return" and frame.f_code.co_qualname.endswith(where):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) if rank == 1 else suppress(rc.PeerError):
+        try:
+            sys.setprofile(interrupt if rank == 1 else None)
+            rc.reset(comm)
+        finally:
+            sys.setprofile(None)
+    world.Barrier()
+    rc.reset(comm)
+    check(comm)
+
+
+def test_an_interrupted_collective_keeps_its_buffers(rank):
+    """MPI still writes to them."""
+    kept = []
+
+    def interrupt(frame, event, _):
+        if (
+            event == "call"
+            and frame.f_back.f_code.co_name == "share"
+            and "slots" in frame.f_back.f_locals
+        ):
+            kept.append(frame.f_back.f_locals["slots"])
+            raise KeyboardInterrupt
+
+    comm = world.Dup()
+    with suppress(KeyboardInterrupt, rc.PeerError):
+        try:
+            sys.setprofile(interrupt if rank == 1 else None)
+            rc.barrier(comm)
+        finally:
+            sys.setprofile(None)
+    gc.collect()
+    kept.append(bytearray())
+    assert rank != 1 or sys.getrefcount(kept[0]) > sys.getrefcount(kept[1])
+    rc.reset(comm)
+    check(comm)
