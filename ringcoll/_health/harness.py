@@ -10,6 +10,7 @@ class Harness(Protocol):
     """It takes ranks by their numbers in the job, and answers with their places in `members`."""
 
     epoch: int  # what failed in an earlier one is forgotten
+    ends_test: type[BaseException]  # no test catches it
 
     def ended(self, members: list[int], ring: str) -> dict[int, Left]:
         """Those that make no more calls until all have met, with the calls made on that ring."""

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from time import sleep  # by name, so that a test's mock of it stays out
 from typing import Any, NamedTuple
 
+import pytest
+
 from ringcoll._health.deadlines import Activity, Waiter
 from ringcoll._health.notices import Left
 from ringcoll._pytest.rings import Standing, open_communicators, standings
@@ -22,7 +24,7 @@ from ringcoll._transport.mpi.progress import MpiProgress
 _PASSED_SECONDS = 2.0
 # For a failed rank's pending calls to finish. Horovod's never would, if the names differ.
 _PENDING_SECONDS = 0.5
-_ANSWER_SECONDS = 0.2
+_ANSWER_SECONDS, _SILENT_SECONDS = 0.2, 2.0
 
 
 class Status(NamedTuple):
@@ -40,6 +42,8 @@ class _Condition(NamedTuple):
 class Exchange:
     """Ranks are the world's. A thread answers for the rank while it runs a test."""
 
+    ends_test: type[BaseException] = pytest.fail.Exception  # as pytest-timeout raises
+
     def __init__(self, mailbox: Mailbox) -> None:
         self.mailbox, self.rank, self.ranks = mailbox, mailbox.rank, mailbox.ranks
         self._lock, self.is_open = Lock(), True
@@ -54,7 +58,7 @@ class Exchange:
         self._sent: dict[str, Standing] = {}
         # By epoch and members: each rank's arrivals, less the rings that came of them.
         self._arrivals: dict[tuple[int, tuple[int, ...]], Counter[int]] = defaultdict(Counter)
-        self.places: dict[int, tuple[Place, float]] = {}  # each with the time since when
+        self._places: dict[int, tuple[Place, float, float]] = {}  # when first and last heard
         self.interrupt: BaseException | None = None  # of the latest trade
         self._waiter = Waiter(self, Settings(math.inf, math.inf), MpiProgress(crowded=True))
         self.while_waiting: Callable[[], None] = lambda: None
@@ -82,7 +86,7 @@ class Exchange:
         with self._lock:
             self._latest = self._statuses.pop(self._round)
             self._updates = {key: v for key, v in self._updates.items() if key[0] > self._round}
-            self._round, self._held, self.places = self._round + 1, {}, {}
+            self._round, self._held, self._places = self._round + 1, {}, {}
         return [statuses[rank][0] for rank in range(self.ranks)]
 
     def hold(self) -> None:
@@ -98,6 +102,16 @@ class Exchange:
 
     def ask_places(self, ranks: list[int]) -> None:
         self.mailbox.send(ranks, ("where", self._round, None))
+
+    def places(self) -> dict[int, tuple[Place, float]]:
+        """Of the ranks that still answer, each with the seconds for which it has been there."""
+        with self._lock:
+            heard = awake_seconds() - _SILENT_SECONDS
+            return {
+                r: (at, last - first)
+                for r, (at, first, last) in self._places.items()
+                if last > heard
+            }
 
     def close(self) -> None:
         with self._lock:
@@ -149,8 +163,10 @@ class Exchange:
             self._updates[when, sender] = value, awake_seconds()
         elif kind == "where":
             self.mailbox.send([sender], ("here", when, main_place()))
-        elif sender not in self.places or self.places[sender][0] != value:
-            self.places[sender] = value, awake_seconds()
+        else:
+            now = awake_seconds()
+            place, since, _ = self._places.get(sender, (value, now, now))
+            self._places[sender] = value, since if place == value else now, now
 
     def _keep_answering(self) -> None:
         while self.is_open:

@@ -46,10 +46,12 @@ class Watch:
         else:
             cause, (timeout, warn_after, *_) = f"rank {exchange.rank} {own.reason}", self._settings
         waited = now - since
-        if waited > min(warn_after, timeout) - _STILL_SECONDS - 4 * _ASK_SECONDS:
+        if waited > min(warn_after, timeout) - 2 * _STILL_SECONDS:
             exchange.ask_places(absent)
-        places = [exchange.places.get(rank) for rank in absent]
-        still = [each[0] for each in places if each and now - each[1] > _STILL_SECONDS]
+        places = exchange.places()
+        still = [
+            at for r, (at, seconds) in places.items() if r in absent and seconds > _STILL_SECONDS
+        ]
         # One that still computes may yet send what the others wait for.
         all_wait = sum(place.in_mpi or place.in_ringcoll for place in still) == len(absent)
         if waited > timeout and all_wait and any(place.in_mpi for place in still):
@@ -61,10 +63,10 @@ class Watch:
             self._say(f"ringcoll: still waiting, {waited:.0f} s after {cause}\n{where}")
 
     def _describe(self, absent: list[int], in_mpi: str) -> str:
-        groups = defaultdict(list)
+        groups, places = defaultdict(list), self._exchange.places()
         for rank in absent:
-            if rank in self._exchange.places:
-                place = self._exchange.places[rank][0]
+            if rank in places:
+                place = places[rank][0]
                 what = in_mpi if place.in_mpi else "waiting" if place.in_ringcoll else "running"
                 groups[f"{what}, at\n{place.stack}"].append(rank)
             else:

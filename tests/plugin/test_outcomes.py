@@ -28,10 +28,10 @@ def test_the_sample_suite(ranks, tmp_path, monkeypatch):
     job = run([find_mpiexec().path, "-n", str(ranks), sys.executable, "-m", "pytest", *options])
     assert job.returncode == 1, job.stdout + job.stderr
     assert job.stdout.count("test session starts") == 1
-    assert len(re.findall(r"28 failed, 29 passed, 4 skipped, 3 xfailed, 4 errors", job.stdout)) == 1
+    assert len(re.findall(r"29 failed, 29 passed, 4 skipped, 3 xfailed, 4 errors", job.stdout)) == 1
 
     cases = ElementTree.parse("report.xml").findall(".//testcase")
-    assert len(cases) == 67
+    assert len(cases) == 68
     for case in cases:
         assert outcome_of(case) == re.match("test_([a-z]+)", case.get("name"))[1], case.attrib
     texts = {case.get("name"): "".join(case.itertext()) for case in cases}

@@ -168,6 +168,12 @@ def test_failed_in_a_communicators_first_call(unused_split, rank):
     rc.allreduce(1, comm=unused_split)
 
 
+@pytest.mark.timeout(0.3)
+def test_failed_by_timing_out_in_that_first_call(unused_split):
+    time.sleep(30 * ODD)
+    rc.allreduce(1, comm=unused_split)
+
+
 def test_passed_on_that_communicator(unused_split):
     unused_split.Ibarrier().Wait()
     check_sums(unused_split)

@@ -122,8 +122,9 @@ class MpiRendezvous:
         """So that a failed test leaves no collective half started on the user's communicator."""
         try:
             self._wait(harness.arrive(self.members))
-        except (Exception, KeyboardInterrupt):
-            if not self._attempt.is_deserted:  # the test may go on, as it would with no harness
+        except BaseException as error:
+            # If the test may go on, all must be as it would with no harness.
+            if not (self._attempt.is_deserted or isinstance(error, harness.ends_test)):
                 self._meeting.start(self._parent, self._attempt)
             raise
 
