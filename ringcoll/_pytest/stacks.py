@@ -24,17 +24,22 @@ class Place(NamedTuple):
 
 def main_place() -> Place:
     innermost = sys._current_frames()[threading.main_thread().ident or 0]
-    frames = list(traceback.walk_stack(innermost))
-    outside = [each for each in frames if _package(each[0]) != "ringcoll"]
-    own = takewhile(lambda each: _package(each[0]) not in ("_pytest", "pluggy"), outside)
-    shown = list(islice(own, _MOST_FRAMES)) or outside[:1]
+    every = traceback.walk_stack(innermost)
+    frames = list(takewhile(lambda each: not _is_in(each[0], "_pytest.", "pluggy."), every))
+    # What a ringcoll call does while it waits changes all the time, so the place is its caller's.
+    calls = [
+        depth
+        for depth, (frame, _) in enumerate(frames, 1)
+        if _is_in(frame, "ringcoll.") and not _is_in(frame, "ringcoll._pytest.")
+    ]
+    shown = frames[max(calls, default=0) :][:_MOST_FRAMES] or [(innermost, innermost.f_lineno)]
     state = [(each.f_lasti, *map(id, list(each.f_locals.values()))) for each, _ in shown]
     stack = "".join(traceback.StackSummary.extract(reversed(shown)).format())
-    return Place(stack, hash(tuple(state)), _calls_mpi(innermost), outside[0][0] is not innermost)
+    return Place(stack, hash(tuple(state)), not calls and _calls_mpi(innermost), bool(calls))
 
 
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+def _is_in(frame: FrameType, *packages: str) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(packages)
 
 
 def _calls_mpi(frame: FrameType) -> bool:
