@@ -27,12 +27,28 @@ check() {
 }
 
 sample_suite() {
-    python -m pytest -q -m "slow or not slow" source/tests/plugin/test_outcomes.py
+    python -m pytest -q -p no:cacheprovider --basetemp "$(mktemp -d -p "$scratch")" -m "slow or not slow" source/tests/plugin/test_outcomes.py
 }
 
 # One wheel serves every Python with a GIL, so the newest builds it and the oldest runs it.
 make -C source wheel PYTHON="$newest" >build.log 2>&1 || { cat build.log; exit 1; }
 wheel=$(echo "$scratch"/source/dist/*-cp311-abi3-*manylinux*.whl)
+
+(
+    use python3 open-mpi openmpi
+    pip install --quiet "$wheel" hypothesis pytest pytest-timeout
+    sample_suite
+
+    use "$newest" newest
+    pip install --quiet "$wheel" scikit-learn
+    ringcoll run -n 2 -x RINGCOLL_LINK=shm source/scripts/examples/train_digits.py
+    check "wheel on the newest Python" shm
+
+    use "$free_threaded" free-threaded
+    pip install --quiet --no-cache-dir "git+file://$scratch/source"
+    check "free-threaded Python" shm
+) &
+others=$!
 
 use python3 oldest
 pip install --quiet "$wheel" hypothesis pytest pytest-mpi pytest-timeout tensorflow-cpu
@@ -46,16 +62,4 @@ check "git URL" shm
 
 CC=/no/such/compiler pip install --quiet --no-cache-dir "git+file://$scratch/source"
 check "no compiler" mpi
-
-use python3 open-mpi openmpi
-pip install --quiet "$wheel" hypothesis pytest pytest-timeout
-sample_suite
-
-use "$newest" newest
-pip install --quiet "$wheel" scikit-learn
-ringcoll run -n 2 -x RINGCOLL_LINK=shm source/scripts/examples/train_digits.py
-check "wheel on the newest Python" shm
-
-use "$free_threaded" free-threaded
-pip install --quiet --no-cache-dir "git+file://$scratch/source"
-check "free-threaded Python" shm
+wait "$others"

@@ -5,6 +5,7 @@ import threading
 import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -74,7 +75,8 @@ class TestKinds:
 
     def test_failed_in_two_ways(self):
         fail_on()
-        time.sleep(0.2)
+        with suppress(rc.PeerError):
+            rc.barrier()
         if RANK == 0:
             raise KeyError("second")
 
@@ -115,7 +117,7 @@ class TestKinds:
             raise SystemExit("planted")
         rc.barrier()
 
-    @pytest.mark.timeout(0.5)
+    @pytest.mark.timeout(0.5, func_only=True)
     def test_failed_by_timing_out(self):
         time.sleep(30 * ODD)
 
@@ -168,7 +170,7 @@ def test_failed_in_a_communicators_first_call(unused_split, rank):
     rc.allreduce(1, comm=unused_split)
 
 
-@pytest.mark.timeout(0.3)
+@pytest.mark.timeout(0.3, func_only=True)
 def test_failed_by_timing_out_in_that_first_call(unused_split):
     time.sleep(30 * ODD)
     rc.allreduce(1, comm=unused_split)
