@@ -130,9 +130,8 @@ def test_a_rank_that_is_stuck_in_mpi_ends_the_job():
     for report in (job.stdout, Path("report.xml").read_text()):
         assert "rank 2 failed: AssertionError: earlier" in report
         assert "rank 3 failed: AssertionError: planted" in report
-    assert re.search(r"ending the job, \d\d s after rank 3 has failed", job.stderr)
-    places = job.stderr.partition("ending the job")[2]
-    assert re.findall(r"rank (\d): (stuck|waiting).*\n.*\n.*: (.*)", places) == [
+    assert re.search(r"ending the job, 1\d s after rank 3 has failed", job.stderr)
+    assert re.findall(r"rank (\d): (stuck|waiting).*\n.*\n.*: (.*)", job.stderr) == [
         ("0", "stuck", "world.recv(source=3)"),
         ("1", "waiting", "rc.barrier(pair)"),
         ("2", "stuck", "world.Ibarrier().Wait()"),
