@@ -7,6 +7,7 @@ from itertools import groupby
 log = logging.getLogger("ringcoll")
 
 CALL_RESET = "To go on, call ringcoll.reset(comm) on all of its ranks"
+RESETTING = "called reset"  # follows "rank 3"
 
 
 class RingError(RuntimeError):

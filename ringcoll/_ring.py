@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ringcoll._calls.functions import Function
 from ringcoll._communicator import Communicator, Stats
-from ringcoll._errors import CALL_RESET, RingError, is_in_step, summarize
+from ringcoll._errors import CALL_RESET, RESETTING, RingError, is_in_step, summarize
 from ringcoll._health.notices import Left
 from ringcoll._runtime.launcher import parent_place
 from ringcoll._runtime.lock import Lock
@@ -19,8 +19,6 @@ from ringcoll._transport.mpi.rendezvous import MpiRendezvous
 
 if TYPE_CHECKING:
     from mpi4py import MPI
-
-_RESETTING = "called reset"
 
 
 class Ring:
@@ -130,14 +128,14 @@ class Ring:
         """The ranks meet on the first private communicator. The user's may have been freed, and an
         interrupted reset may have left them with different later ones."""
         old, finalizer = self._communicator, self._finalizer
-        old.halt(_RESETTING)
+        old.halt(RESETTING)
 
         def away() -> dict[int, Left]:
-            return {r: left for r, left in old.monitor.away().items() if left.reason != _RESETTING}
+            return {r: left for r, left in old.monitor.away().items() if left.reason != RESETTING}
 
         rendezvous = MpiRendezvous(self._first.comm, resets=True, away=away)
         self._connect(rendezvous, old.settings._asdict(), "reset")
-        old.close(_RESETTING)
+        old.close(RESETTING)
         finalizer.detach()
         for follower in self._followers:
             if follow := follower():
@@ -169,10 +167,10 @@ class _Attachment:
     def drop(self) -> None:
         """Close the ring. A call is refused until the ranks have reset it."""
         if old := self.communicator:
-            old.halt(_RESETTING)
+            old.halt(RESETTING)
             self._never_made = "its reset has not finished", []
             self.communicator = self.call = None
-            old.close(_RESETTING)
+            old.close(RESETTING)
 
     def give_up(self, error: BaseException) -> None:
         if self.communicator:

@@ -61,3 +61,11 @@ def read_settings(given: Mapping[str, object]) -> Settings:
             except (TypeError, ValueError) as error:
                 raise type(error)(f"{origin} must be {expected}, not {value!r}") from None
     return Settings(**values)
+
+
+def settings_before_a_ring() -> Settings:
+    """The environment's, or the defaults if one is bad: making a ring reports that."""
+    try:
+        return read_settings({})
+    except ValueError:
+        return Settings()

@@ -8,7 +8,6 @@ import math
 import signal
 import time
 from collections.abc import Callable, Generator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 from unittest import TestCase
@@ -26,7 +25,7 @@ from ringcoll._pytest.rings import open_communicators
 from ringcoll._pytest.stuck import Watch
 from ringcoll._runtime.forks import flush_output
 from ringcoll._runtime.launcher import launched
-from ringcoll._settings import Settings, read_settings
+from ringcoll._settings import Settings, settings_before_a_ring
 from ringcoll._transport.mpi.library import load_mpi
 from ringcoll._transport.mpi.mailbox import Mailbox
 
@@ -44,9 +43,7 @@ def start(session: pytest.Session, has_failed: bool, unmute: Callable[[], None])
         load_mpi()
     except RingError:  # the tests start MPI themselves, or will say what is wrong
         return None
-    settings = Settings()
-    with suppress(ValueError):  # the first call reports it
-        settings = read_settings({})
+    settings = settings_before_a_ring()
     for ring in open_communicators() if has_failed else ():
         ring.break_because("failed to collect the tests")
     try:

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -20,7 +20,7 @@ from ringcoll._runtime.launcher import (
     torch_world_size,
     under_hydra,
 )
-from ringcoll._settings import Settings, read_settings
+from ringcoll._settings import settings_before_a_ring
 
 NO_LIBRARY = (
     "mpi4py cannot load an MPI library. On a cluster, load the site's MPI module; "
@@ -98,9 +98,7 @@ def _start_mpi() -> Any:
 
 @contextmanager
 def _warning_if_slow() -> Iterator[None]:
-    seconds = Settings().warn_after
-    with suppress(ValueError):  # making the ring reports it, on every rank
-        seconds = read_settings({}).warn_after
+    seconds = settings_before_a_ring().warn_after
     message = f"MPI is still starting after {seconds:g} s: some rank has not made its first call"
     timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), log.warning, [message])
     timer.start()

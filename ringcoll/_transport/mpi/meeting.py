@@ -16,6 +16,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from ringcoll._errors import RESETTING
 from ringcoll._health.notices import Broken
 from ringcoll._transport.mpi.attempts import Attempt
 from ringcoll._transport.mpi.library import load_mpi
@@ -64,7 +65,7 @@ class Meeting:
                     return comm  # type: ignore[no-any-return]
             elif is_own and not attempt.resets:  # a reset outwaits the others' earlier attempts
                 if not arrived:
-                    reasons = {rank: "called reset" for rank, flag in enumerate(resets) if flag}
+                    reasons = {rank: RESETTING for rank, flag in enumerate(resets) if flag}
                     raise Broken.by_leaving(reasons).error(attempt.activity().label)
                 attempt.pair(arrived, max(times) - min(times) > _PUNCTUAL_NANOSECONDS)
             rounds.append(_Round(attempt))

@@ -48,6 +48,15 @@ def interrupted():
         signal.signal(signal.SIGALRM, before)
 
 
+def call_with_profiler(profiler, function, comm):
+    """Only rank 1 has it."""
+    try:
+        sys.setprofile(profiler if world.rank == 1 else None)
+        function(comm)
+    finally:
+        sys.setprofile(None)
+
+
 def check(comm):
     assert rc.stats(comm).calls == 0
     assert rc.allreduce(10, comm=comm) == 10 * world.size
@@ -184,11 +193,7 @@ def test_after_an_interrupt_between_the_waits(comm, rank, where):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt) if rank == 1 else suppress(rc.PeerError):
-        try:
-            sys.setprofile(interrupt if rank == 1 else None)
-            rc.reset(comm)
-        finally:
-            sys.setprofile(None)
+        call_with_profiler(interrupt, rc.reset, comm)
     world.Barrier()
     rc.reset(comm)
     check(comm)
@@ -209,11 +214,7 @@ def test_an_interrupted_collective_keeps_its_buffers(rank):
 
     comm = world.Dup()
     with suppress(KeyboardInterrupt, rc.PeerError):
-        try:
-            sys.setprofile(interrupt if rank == 1 else None)
-            rc.barrier(comm)
-        finally:
-            sys.setprofile(None)
+        call_with_profiler(interrupt, rc.barrier, comm)
     gc.collect()
     kept.append(bytearray())
     assert rank != 1 or sys.getrefcount(kept[0]) > sys.getrefcount(kept[1])
