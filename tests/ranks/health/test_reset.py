@@ -11,6 +11,7 @@ import pytest
 from mpi4py import MPI
 
 import ringcoll as rc
+from ringcoll._health.life import CLOSED
 from ringcoll._health.monitor import closed_rings, free_closed_rings
 from ringcoll._transport.mpi import departures
 
@@ -172,16 +173,16 @@ def test_callbacks_pair_after_attempts_that_only_one_rank_made(rank, size):
 
 
 def test_it_frees_the_old_rings(comm):
-    def left_over():
-        world.Barrier()
-        time.sleep(0.1)
-        free_closed_rings(len(closed_rings))
-        return len(closed_rings)
-
-    before = left_over()
+    """Only its own count: the collector may close an earlier test's ring on one rank alone."""
+    old = set()
     for _ in range(20):
+        old.add(rc._ring.communicator_for(comm, "").monitor)
         rc.reset(comm)
-    assert left_over() <= before
+    assert all(monitor.life.state is CLOSED for monitor in old)
+    deadline = time.monotonic() + 10
+    while old & set(closed_rings):
+        assert time.monotonic() < deadline
+        free_closed_rings(len(closed_rings))
 
 
 @pytest.mark.parametrize("where", ["share", "survey_hosts", "adopt", "CallQueue.__init__"])
