@@ -5,19 +5,23 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
+from ringcoll._algorithms.choose import Collective
 from ringcoll._algorithms.layout import Shape, balanced
 from ringcoll._arrays.elements import Array
 from ringcoll._arrays.staging import on_these_streams, to_host, write
 from ringcoll._arrays.torch_tensors import check_writable, flat, overlapping, view, wants_grad
 from ringcoll._caller import call_site, deferred_sites
 from ringcoll._calls import functions
+from ringcoll._calls.agreement import blame_minority
 from ringcoll._calls.functions import Function
 from ringcoll._calls.op_names import resolve_op
 from ringcoll._calls.options import check_root, integer, read_options, read_sizes
 from ringcoll._calls.shapes import ANY, RULES, Lengths, Split, lengths_of, split_of
 from ringcoll._errors import is_in_step, log, mark_in_step, name_ranks, summarize
+from ringcoll._extension import native
+from ringcoll._health.deadlines import MpiLabel
 from ringcoll._ops import Op
-from ringcoll._ring import Ring, communicator_for, mpi_comm_of
+from ringcoll._ring import Ring, attachment_of, communicator_for, mpi_comm_of
 from ringcoll._runtime.callbacks import current_origin, run_from
 from ringcoll._runtime.clock import awake_seconds
 from ringcoll._runtime.launcher import parent_place
@@ -51,6 +55,7 @@ class Core(Protocol):
     def submit(self, task: Callable[[], Any]) -> Future[Any]: ...
     def share(self, value: object, name: str | None = None) -> list[Any]: ...
     def perform(self, doing: str, task: Callable[..., Result], *args: Any) -> Result: ...
+    def refuse(self, error: Exception, doing: str) -> Exception: ...
     def refuse_later(self, error: BaseException, doing: str) -> None: ...
     def give_up(self, error: BaseException) -> None: ...
 

@@ -187,6 +187,7 @@ _rings: weakref.WeakKeyDictionary[Ring, str] = weakref.WeakKeyDictionary()  # th
 def _detach(handle: int) -> None:
     attachment = _attachments.pop(handle, None)  # an interrupt may have kept it from being listed
     if attachment and (communicator := attachment.communicator):
+        attachment.call = None
         communicator.drain()
         communicator.close()
 
@@ -219,6 +220,12 @@ def communicator_for(comm: object, doing: str, name: object = None) -> Communica
     if attachment and attachment.communicator:
         return attachment.communicator
     return _connect(comm, attachment, Function(doing, None).label(name))
+
+
+def attachment_of(comm: MPI.Intracomm, doing: str) -> _Attachment:
+    """Its `call` is None whenever the ring has to be looked up again."""
+    communicator_for(comm, doing)
+    return _attachments[comm.handle]
 
 
 def reset_ring(comm: object) -> None:

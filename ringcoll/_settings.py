@@ -16,6 +16,7 @@ class Settings(NamedTuple):
     algorithm: str = "auto"
     levels: str = "auto"
     single_copy: str = "auto"
+    given_timeout: float = math.inf  # for calls that have none unless it is set
 
 
 def _seconds(value: Any) -> float:
@@ -60,7 +61,7 @@ def read_settings(given: Mapping[str, object]) -> Settings:
                 values[field] = parse(value)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"{origin} must be {expected}, not {value!r}") from None
-    return Settings(**values)
+    return Settings(**values, given_timeout=values.get("timeout", math.inf))
 
 
 def settings_before_a_ring() -> Settings:

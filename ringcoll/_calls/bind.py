@@ -11,7 +11,7 @@ from ringcoll._calls.notes import words_of
 from ringcoll._calls.plan import Planner
 from ringcoll._calls.shapes import Lengths
 from ringcoll._errors import LengthsError
-from ringcoll._extension import as_bytes, hash_bytes, hash_text
+from ringcoll._extension import as_bytes, hash_bytes
 from ringcoll._kernels.work import TensorCuts, Work
 from ringcoll._ops import Adasum
 
@@ -25,12 +25,12 @@ class Bound:
     def __init__(self, call: Description, planner: Planner, news: bytes | None) -> None:
         self._call, rules, rank, ranks = call, call.rules, planner.me.rank, call.ranks
         self._plan = plan = planner.plan(call.signature)
-        name = call.arguments.name
+        function, _, _, name, _ = call.arguments
         news = call.own_news() if news is None else news
         if call.lacks_input:
             call.adopt(news)
         digest = hash_bytes(as_bytes([call.digest(plan.digest)]) + news)
-        self.digest = as_bytes([digest, 0 if name is None else hash_text(name)])
+        self.digest = as_bytes([digest, function.tag(name)])
 
         lengths = words_of(news) if rules.joins else ()  # a row for each rank
         row, tensors, shapes = len(lengths) // ranks, [], []
@@ -44,8 +44,9 @@ class Bound:
             tensors.append(TensorCuts(plan.kernel(x.element), *cuts))
         for sender, (sent, due) in enumerate(zip(self._arriving, call.options.arriving)):
             if sent != due:
+                unit = "elements" if function.form is None else "bytes"
                 raise LengthsError(
-                    f"rank {sender} sends {sent} elements where {due} are expected", [sender]
+                    f"rank {sender} sends {sent} {unit} where {due} are expected", [sender]
                 )
 
         self._buffers = buffers = Buffers(call, tensors, shapes, rank)

@@ -1,17 +1,38 @@
 """The public functions, as the core knows them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ringcoll._algorithms.choose import Collective
+from ringcoll._extension import hash_text
+
+# The low bits of a tag, which hold the form. As in csrc/plans.h.
+FORM_BITS = 0xFF
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Function:
-    """With no collective, the call only carries a Refusal."""
+    """With no collective, the call only carries a Refusal.
+
+    One with a `form` stands in for the mpi4py method of its name. Ranks that disagree on such a
+    call all get NotImplemented in place of an error, unless all have form 0.
+    """
 
     name: str
     collective: Collective | None
     grouped: bool = False
+    form: int | None = None
+
+    def tag(self, name: str | None = None) -> int:
+        """The second word of a call's digest."""
+        if self.form is not None:
+            return hash_text(self.name) & ~FORM_BITS | self.form
+        return 0 if name is None else hash_text(name)
+
+    def leaves_to_mpi(self, tags: Sequence[int]) -> bool:
+        """Given every rank's, after a disagreement."""
+        methods = {tag & ~FORM_BITS for tag in tags}
+        return self.form is not None and len(methods) == 1 and any(t & FORM_BITS for t in tags)
 
     def label(self, name: object) -> str:
         """A call of it, as messages name it."""

@@ -44,7 +44,8 @@ class PlainPlans:
             plan.gives_identity,
             *RULES[signature.collective],
         )
-        return plan, plan.digest, op_code(plan.op), *roles, most, -1 if dtype is None else dtype.num
+        integers = most, -1 if dtype is None else dtype.num
+        return plan, plan.digest, function.tag(), op_code(plan.op), *roles, *integers
 
     def kernel(self, plan: Plan, x: Any) -> tuple[Any, ...] | None:
         is_array = type(x) is np.ndarray

@@ -70,7 +70,7 @@ class Runner:
         except Exception as error:
             return self.refuse(arguments, error)
         if not bound:
-            self._transport.dissent(shortened(note))
+            self._transport.dissent(shortened(note), arguments.function.tag(arguments.name))
         elif self._transport.run(bound.digest, shortened(note), bound.work):
             return Outcome(bound.finish(self._run_agreed))
 
@@ -101,6 +101,8 @@ class Runner:
     def _settle(self, call: Description) -> Outcome:
         """If only the types or sizes of Python's values differ, the call can be made again."""
         arguments = call.arguments
+        if arguments.function.leaves_to_mpi(self._transport.tags()):
+            return Outcome(NotImplemented)
         answers = self._trade(Claim.of(call), arguments.name)
         if not call.is_reconciled and (values := python_values_of(answers)):
             try:

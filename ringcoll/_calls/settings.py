@@ -29,6 +29,7 @@ def agree_on_settings(
         rendezvous.fail_together(failure)
     settings = settings._replace(
         timeout=min(answer.timeout for answer in answers),
+        given_timeout=min(answer.given_timeout for answer in answers),
         warn_after=min(answer.warn_after for answer in answers),
     )
     return notices, settings, names[0]

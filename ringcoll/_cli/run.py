@@ -13,6 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-n", "-np", type=int, metavar="RANKS", help="default: all the hosts' slots")
     add_host_arguments(parser, "-H", "--host")
     add_job_arguments(parser)
+    add("--mpi4py", action="store_true", help="carry an mpi4py program's own collectives")
+    add("--report", action="store_true", help="with --mpi4py: sum them up at the end")
     add("command", nargs=argparse.REMAINDER, help="a .py file or any command, and its arguments")
 
 
@@ -56,6 +58,9 @@ def split_flags(texts: list[str]) -> list[str]:
 
 
 def main(options: argparse.Namespace) -> int:
+    if options.report and not options.mpi4py:
+        raise ValueError("--report needs --mpi4py; for ringcoll's own calls, use --trace")
+    runner = ["-m", "ringcoll.mpi4py", *["--report"] * options.report]
     job = Launch(
         options.command,
         options.n,
@@ -64,5 +69,6 @@ def main(options: argparse.Namespace) -> int:
         split_flags(options.mpi_args),
         tag_output=options.tag_output,
         trace=options.trace,
+        runner=runner if options.mpi4py else None,
     )
     return launch(job, dry_run=options.dry_run)

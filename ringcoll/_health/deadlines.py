@@ -32,6 +32,10 @@ class Progress(Protocol):
         """Let others run, for at most this long."""
 
 
+class MpiLabel(str):
+    """Of a call that stands in for one of mpi4py's, where a program may rightly wait for hours."""
+
+
 class Activity(NamedTuple):
     call: int  # its number
     label: str
@@ -98,7 +102,9 @@ class Waiter:
         """For news of the other ranks, and at the deadlines."""
         observer, (timeout, warn_after, *_) = self._observer, self.settings
         observer.check(peer)
-        number = observer.activity().call
+        number, label, _ = observer.activity()
+        if isinstance(label, MpiLabel):
+            timeout = self.settings.given_timeout
         warns = warn_after < timeout and number != self._warned_in_call
         deadline = warn_after if warns else timeout
         if self._roll_called_at is None:
@@ -118,4 +124,6 @@ class Waiter:
         who = name_ranks(absent) if absent else "some rank"
         has = "have" if len(absent) > 1 else "has"
         what = "stopped answering in mid-transfer" if transferring else "not arrived"
+        if isinstance(label, MpiLabel) and not transferring:
+            what += f", or {has} made the call from C or on a communicator that is not wrapped"
         return f"{label} at {call_site()} {verb} {seconds:g} s: {who} {has} {what}"

@@ -36,6 +36,9 @@ class Launch:
     tag_output: bool = False
     shown_ranks: Collection[int] | None = None
     trace: str | None = None  # a path
+    runner: list[str] | None = (
+        None  # Python's arguments for another that the program must run under
+    )
 
 
 def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:
@@ -111,13 +114,29 @@ def _program(job: Launch) -> list[str]:
         raise ValueError("there is no script or command to run")
     if command[0].endswith(".py") and (os.path.exists(command[0]) or not shutil.which(command[0])):
         command = [sys.executable, *command]
+    path = shutil.which(command[0], path=job.variables.get("PATH")) or ""
+    folder, name = os.path.split(path)
+    if job.runner and _is_python_script(path):  # such as pytest
+        command, name = [sys.executable, path, *command[1:]], "python"
     python, *rest = command
-    folder, name = os.path.split(shutil.which(python, path=job.variables.get("PATH")) or "")
-    if folder != os.path.dirname(sys.executable) or not name.startswith("python"):
-        return command
     flags = []
     while rest and rest[0] in ("-u", "-O", "-OO", "-B"):
         flags.append(rest.pop(0))
-    if not rest or (rest[0].startswith("-") and rest[0] not in ("-m", "-c")):
-        return command
-    return [python, *flags, runner.__file__, *rest]
+    has_program = rest and (not rest[0].startswith("-") or rest[0] in ("-m", "-c"))
+    is_python = name.startswith("python") and (
+        job.runner or folder == os.path.dirname(sys.executable)
+    )
+    if is_python and has_program:
+        return [python, *flags, *(job.runner or [runner.__file__]), *rest]
+    if job.runner:
+        raise ValueError(
+            f"cannot tell which Python program `{shlex.join(command)}` runs: "
+            f"put `{shlex.join(job.runner)}` among Python's arguments yourself"
+        )
+    return command
+
+
+def _is_python_script(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return (line := file.readline(256)).startswith(b"#!") and b"python" in line
+    return False

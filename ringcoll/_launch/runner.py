@@ -27,7 +27,7 @@ def _leave_to_launcher(code: object) -> bool:
         return False
 
 
-def _main() -> None:
+def main() -> None:
     if not sys.flags.safe_path:
         sys.path[0] = os.getcwd()
     from mpi4py.run import run_command_line, set_abort_status
@@ -45,4 +45,4 @@ def _main() -> None:
 
 
 if __name__ == "__main__":
-    _main()
+    main()

@@ -7,7 +7,7 @@ import threading
 import traceback
 from contextlib import suppress
 from itertools import islice, takewhile
-from types import FrameType
+from types import BuiltinMethodType, FrameType
 from typing import NamedTuple
 
 from ringcoll._transport.mpi.library import load_mpi
@@ -30,7 +30,7 @@ def main_place() -> Place:
     calls = [
         depth
         for depth, (frame, _) in enumerate(frames, 1)
-        if _is_in(frame, "ringcoll.") and not _is_in(frame, "ringcoll._pytest.")
+        if _is_in(frame, "ringcoll.") and not _is_in(frame, "ringcoll._pytest.", "ringcoll.mpi4py.")
     ]
     shown = frames[max(calls, default=0) :][:_MOST_FRAMES] or [(innermost, innermost.f_lineno)]
     state = [(each.f_lasti, *map(id, list(each.f_locals.values()))) for each, _ in shown]
@@ -56,5 +56,9 @@ def _calls_mpi(frame: FrameType) -> bool:
             return isinstance(callee, ast.Attribute) and any(hasattr(k, callee.attr) for k in kinds)
         expression = compile(ast.Expression(callee), code.co_filename, "eval")
         function = eval(expression, frame.f_globals, frame.f_locals)
+        if isinstance(
+            getattr(function, "__self__", None), mpi.Comm
+        ):  # ringcoll's waits have frames
+            return isinstance(function, BuiltinMethodType) or function.__module__ == mpi.__name__
         return bool(getattr(function, "func", function).__module__ == mpi.__name__)
     return False

@@ -59,6 +59,9 @@ class Opening(Protocol):
     def notes(self) -> list[bytes]:
         """Every rank's, from the latest opening."""
 
+    def tags(self) -> list[int]:
+        """The same for the digests' second words."""
+
     def close(self) -> None: ...
 
 

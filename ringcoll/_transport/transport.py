@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ringcoll._algorithms.schedule import Schedule
-from ringcoll._extension import native
+from ringcoll._extension import as_bytes, native
 from ringcoll._health.deadlines import Activity
 from ringcoll._health.monitor import Monitor
 from ringcoll._kernels.work import Work
@@ -17,7 +17,6 @@ from ringcoll._transport.interfaces import Opening, Rendezvous
 from ringcoll._transport.itinerary import Itineraries
 from ringcoll._transport.shared_memory import ShmChannel, open_in_memory
 
-_DISSENT = bytes(16)  # a digest that no call has
 # At least, for the other ranks to hear of a break, and at most.
 _RELEASE_SECONDS = 0.1, 0.5
 
@@ -49,7 +48,7 @@ class Transport:
                 monitor, connection.position, waiter, limits.fold_bytes
             )
             self.open, self.for_c = self._opening.open, self._opening.for_c
-        self.notes = self._opening.notes
+        self.notes, self.tags = self._opening.notes, self._opening.tags
         self._transfer: Work | None = None
 
     def run(self, digest: bytes, note: bytes, work: Work) -> bool:
@@ -101,9 +100,9 @@ class Transport:
                 work.apply(step, segment, received, None)
         far.finish_sends()
 
-    def dissent(self, note: bytes) -> None:
+    def dissent(self, note: bytes, tag: int = 0) -> None:
         """Open a call so that `run` returns False on every other rank."""
-        self.open(_DISSENT, note, None)
+        self.open(as_bytes([0, tag]), note, None)  # no call's digest starts with 0
 
     def traffic(self) -> Traffic:
         parts = {self._opening, self._far, self._memory or self._far}

@@ -142,12 +142,13 @@ bool describe(Description *self, const Arguments *arguments) {
     Signature signature = {arguments->args[FUNCTION]};
     self->has_concat_axis = self->is_balanced = self->has_own_sizes = self->return_sizes = false;
     self->axis = self->sizes.count = self->arriving.count = self->note.count = self->news.count = 0;
-    self->opening.digest.name = 0;
-    if (name != Py_None && !(PyUnicode_Check(name) && hash_text(name, &self->opening.digest.name))) return false;
+    self->opening.digest.tag = 0;
+    if (name != Py_None && !(PyUnicode_Check(name) && hash_text(name, &self->opening.digest.tag))) return false;
     for (Py_ssize_t i = 0; i < arguments->option_count; i++)
         if (!read_option(self, &signature, PyTuple_GetItem(arguments->keywords, i), arguments->args[POSITIONAL + i])) return false;
     const Plan *plan = self->plan = plan_for(&self->plans, &signature, arguments);
     if (!plan || !add_word(&self->note, 0)) return false;
+    if (plan->tag) self->opening.digest.tag = plan->tag;
 
     Operands *operands = &self->operands;
     self->has_out = out != Py_None && (plan->is_root || !plan->only_root_keeps);

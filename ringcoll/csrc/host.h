@@ -20,7 +20,7 @@ enum { LINE_BYTES = 128 };
 enum { NOTE_BYTES = 512, MESSAGES_PER_PAIR = 8 };
 
 typedef struct {
-    uint64_t call, name;
+    uint64_t call, tag;
 } Digest;
 
 /* How far a rank can depart from its schedule's segments. Python's walk cannot. */

@@ -61,6 +61,7 @@ Verdict open_over_mpi(const FarOpening *far, const Opening *opening, const Work 
 void prefer_huge_pages(uintptr_t start, uint64_t bytes);
 
 PyObject *read_blocks(PyObject *module, PyObject *const *args, Py_ssize_t given);
+PyObject *mpi4py_methods(PyObject *module, PyObject *args);
 PyObject *share_bytes(PyObject *module, PyObject *args);
 PyObject *admit_torch(PyObject *module, PyObject *args, PyObject *keywords);
 PyObject *adasum_dots(PyObject *module, PyObject *args);

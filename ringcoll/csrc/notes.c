@@ -26,6 +26,8 @@ bool has_own_row(const Description *self, int rank) {
 bool guess_news(Description *self) {
     const Plan *plan = self->plan;
     if (!self->opening.note_bytes) return true;
+    if (self->arriving.count && !plan->cuts && self->count == 1) /* a gather's lengths are its news */
+        return append_words(&self->news, self->arriving.items, self->arriving.count);
     uint64_t key = plan->has_had_news ? key_of(self) : 0;
     const Vector *kept = &self->guesses[key % GUESSES].news;
     if (self->guesses[key % GUESSES].key == key && kept->count)
@@ -36,12 +38,19 @@ bool guess_news(Description *self) {
     return guessed;
 }
 
+static bool is_same_call(const Description *self, const Host *host) {
+    for (int rank = 0; rank < host->ranks; rank++) {
+        const Mailbox *mailbox = mailbox_of(host, rank, host->calls);
+        if (!mailbox->note_bytes || *(const int64_t *)mailbox->note != self->short_note[0]) return false;
+    }
+    return true;
+}
+
 static bool read_mailboxes(Description *self, const Host *host) {
     for (int rank = 0; rank < host->ranks; rank++) {
         const Mailbox *mailbox = mailbox_of(host, rank, host->calls);
         const int64_t *words = (const int64_t *)mailbox->note, count = mailbox->note_bytes / 8;
-        if (!count || words[0] != self->short_note[0] || (count == 2 && words[1] < 0)) return false;
-        if (!append_words(&self->news, words + 1, count - 1)) return false;
+        if ((count == 2 && words[1] < 0) || !append_words(&self->news, words + 1, count - 1)) return false;
     }
     return true;
 }
@@ -57,6 +66,7 @@ static bool ask_for_news(Description *self, PyObject *runner) {
 
 bool read_news(Description *self, const Host *host, PyObject *runner) {
     self->news.count = 0;
+    if (host && !is_same_call(self, host)) return false;
     if (!(host && read_mailboxes(self, host)) && (PyErr_Occurred() || !ask_for_news(self, runner))) return false;
     self->plan->has_had_news = true, self->plan->was_uneven = false;
     for (int rank = 0; self->plan->joins && rank < self->plans.ranks; rank++) self->plan->was_uneven |= !has_own_row(self, rank);

@@ -25,8 +25,8 @@ static Plan *ask_for_plan(Plans *self, const Signature *signature, const Argumen
     PyObject *answer = PyObject_CallMethod(self->python, "plan", "ON", signature->function, options_of(arguments));
     Plan *plan = answer && answer != Py_None ? PyMem_Calloc(1, sizeof(Plan)) : NULL;
     if (plan) {
-        PyArg_ParseTuple(answer, "OLippppppppKi", &plan->object, &plan->digest, &plan->op, &plan->is_grouped, &plan->is_root,
-                         &plan->gives_identity, &plan->cuts, &plan->joins, &plan->flattens, &plan->only_root_reads,
+        PyArg_ParseTuple(answer, "OLLippppppppKi", &plan->object, &plan->digest, &plan->tag, &plan->op, &plan->is_grouped,
+                         &plan->is_root, &plan->gives_identity, &plan->cuts, &plan->joins, &plan->flattens, &plan->only_root_reads,
                          &plan->only_root_keeps, &plan->most_integer, &plan->integer_type);
         plan->signature = *signature;
         Py_INCREF(signature->function), Py_XINCREF(signature->op), Py_XINCREF(plan->object);

@@ -15,12 +15,14 @@ typedef struct {
     int64_t root;
 } Signature;
 
+enum { FORM_BITS = 0xFF }; /* as in _calls/functions.py */
+
 enum { FOLD, DIRECT, RING, ALGORITHMS };
 
 typedef struct {
     Signature signature;
     PyObject *object; /* Python's plan */
-    long long digest;
+    long long digest, tag; /* the second is 0, unless it stands in for a method of mpi4py's */
     unsigned long long most_integer;
     int op, is_grouped, is_root, gives_identity, integer_type;
     int cuts, joins, flattens, only_root_reads, only_root_keeps; /* as in _calls/shapes.py */

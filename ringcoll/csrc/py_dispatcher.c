@@ -77,7 +77,7 @@ static PyObject *work_for_python(Description *call) {
 static Verdict run(Dispatcher *self, bool is_bound) {
     Description *call = &self->description;
     Opening opening = call->opening;
-    if (!is_bound) opening.digest = (Digest){0};
+    if (!is_bound) opening.digest.call = 0;
     if (self->memory != Py_None) return run_in_shared_memory(self->memory, &opening, is_bound ? &call->work : NULL);
 
     if (!is_bound || call->work.schedule->folds) {
@@ -89,6 +89,18 @@ static Verdict run(Dispatcher *self, bool is_bound) {
     PyObject *done = verdict == AGREED ? PyObject_CallFunctionObjArgs(self->transfer, work, NULL) : NULL;
     Py_XDECREF(work), Py_XDECREF(done);
     return verdict == AGREED && !done ? GAVE_UP : verdict;
+}
+
+/* As `Function.leaves_to_mpi`, after an opening. */
+static bool leaves_to_mpi(const Dispatcher *self) {
+    const Host *host = self->memory == Py_None ? NULL : host_of(self->memory);
+    uint64_t own = self->description.plan->tag, forms = 0;
+    for (int rank = 0; own && rank < self->description.plans.ranks; rank++) {
+        const Digest *digest = host ? &mailbox_of(host, rank, host->calls)->digest : (Digest *)(self->far.row + self->far.starts[rank]);
+        if ((digest->tag ^ own) & ~(uint64_t)FORM_BITS) return false;
+        forms |= digest->tag & FORM_BITS;
+    }
+    return forms;
 }
 
 /* An error that leaves the ranks in step is put in `error`. One that is raised breaks the ring. */
@@ -105,6 +117,7 @@ static PyObject *dispatch(Dispatcher *self, const Arguments *arguments, PyObject
         if (has_news && !bind_call(call, false)) return hand_over(self, arguments, "run", true, error);
         if (has_news) verdict = run(self, true);
     }
+    if (verdict == DISAGREED && leaves_to_mpi(self)) return Py_NewRef(Py_NotImplemented);
     if (verdict == DISAGREED) return hand_over(self, arguments, "explain", has_news, error);
     return verdict == AGREED ? deliver(call, arguments->args[OUT]) : NULL;
 }

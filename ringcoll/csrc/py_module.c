@@ -55,6 +55,7 @@ static PyMethodDef functions[] = {
     {"read_word_of_process", read_word_of_process, METH_VARARGS, NULL},
     FASTCALL("read_blocks", read_blocks),
     METHOD("admit_torch", admit_torch, METH_VARARGS | METH_KEYWORDS),
+    {"mpi4py_methods", mpi4py_methods, METH_VARARGS, NULL},
     {"share_bytes", share_bytes, METH_VARARGS, NULL},
     {"adasum_dots", adasum_dots, METH_VARARGS, NULL},
     {"adasum_root", adasum_root, METH_VARARGS, NULL},

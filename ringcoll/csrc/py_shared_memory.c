@@ -160,6 +160,15 @@ static PyObject *notes(SharedObject *self, PyObject *Py_UNUSED(ignored)) {
     return all;
 }
 
+static PyObject *tags(SharedObject *self, PyObject *Py_UNUSED(ignored)) {
+    PyObject *all = is_open(self) ? PyList_New(self->host.ranks) : NULL;
+    for (int rank = 0; all && rank < self->host.ranks; rank++) {
+        PyObject *tag = PyLong_FromLongLong(mailbox_of(&self->host, rank, self->host.calls)->digest.tag);
+        if (!tag || PyList_SetItem(all, rank, tag) < 0) Py_CLEAR(all);
+    }
+    return all;
+}
+
 static PyObject *try_send(SharedObject *self, PyObject *args) {
     PyObject *memory, *ranks;
     int64_t bytes;
@@ -283,6 +292,7 @@ static PyMethodDef methods[] = {
     FASTCALL("open", open_call),
     METHOD("next_payload_start", next_payload_start, METH_O),
     METHOD("notes", notes, METH_NOARGS),
+    METHOD("tags", tags, METH_NOARGS),
     METHOD("try_send", try_send, METH_VARARGS),
     METHOD("try_receive", try_receive_from, METH_VARARGS),
     METHOD("try_release", try_release, METH_O),

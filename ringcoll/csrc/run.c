@@ -63,7 +63,7 @@ Verdict agree(Host *host, const Opening *opening, int64_t payload_bytes, Waiter 
     host->messages += host->ranks - 1;
     host->sent_bytes += (host->ranks - 1) * (sizeof digest + payload_bytes);
 
-    Verdict verdict = digest.call || digest.name ? AGREED : DISAGREED;
+    Verdict verdict = digest.call ? AGREED : DISAGREED;
     Wait wait = {waiter};
     for (int rank = 0; rank < host->ranks && verdict != GAVE_UP; rank++) {
         if (rank == host->rank) continue;

@@ -21,7 +21,7 @@ typedef struct Waiter {
 
 typedef enum { GAVE_UP = -1, DISAGREED, AGREED } Verdict;
 
-/* What a rank tells all the others first. A digest of zeros agrees with nothing. */
+/* What a rank tells all the others first. A digest that starts with 0 agrees with nothing. */
 typedef struct {
     Digest digest;
     const char *note;

@@ -95,6 +95,9 @@ class MpiOpening:
     def notes(self) -> list[bytes]:
         return [note_at(self._row, start) for start in self._starts]
 
+    def tags(self) -> list[int]:
+        return [self._row[start:][:HEADER_BYTES].cast("q")[1] for start in self._starts]
+
     def close(self) -> None:
         """Some requests are still active if the ring has broken."""
         every = []
