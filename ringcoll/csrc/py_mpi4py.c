@@ -1,30 +1,32 @@
-/* The way in for mpi4py's buffer collectives, on exact arrays whose blocks lie side by side.
+/* The way in for mpi4py's buffer collectives, on numbers in the host's memory.
  *
  * mpi4py/_collectives.py is the twin. It takes all other calls, and words every error.
  */
 #include "native.h"
 
 typedef enum { BARRIER, ALLREDUCE, REDUCE_SCATTER_BLOCK, REDUCE_SCATTER, ALLGATHER, ALLGATHERV, ALLTOALL, ALLTOALLV, KINDS } Kind;
-typedef enum { ASK_PYTHON, DECLINE, CARRY } Choice;
+typedef enum { ASK_PYTHON, DECLINE, CARRY, FAIL } Choice;
 typedef PyObject *FastCall(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
 
 /* As mpi4py/_methods.py hands them over. They are kept for good. */
 static struct { PyObject *function, *declining, *twin, *by_mpi, *parameters, *options; } methods[KINDS];
 static PyObject *in_place, *datatypes, *ops, *sum, *counting, *nothing;
-static PyTypeObject *datatype_type, *op_type;
+static PyTypeObject *datatype_type, *op_type, *hidden_type; /* the last may hold a device's address */
 static PyObject *attachment_name, *place_name, *call_name, *handle_name;
 
-/* One of a call's two buffers. All its references are borrowed. */
+/* One of a call's two buffers. It owns the array, and the two that have a number for each rank. */
 typedef struct {
     PyArrayObject *array;
     PyArray_Descr *dtype;
     PyObject *counts, *displacements;
     int64_t itemsize, start, length; /* the last two count elements */
+    PyObject *sizes, *offsets;       /* in bytes. The second is null if the blocks lie side by side. */
 } Message;
 
 /* What the ring is given. It owns all but the op. */
 typedef struct {
-    PyObject *x, *out, *op, *sizes, *arriving;
+    Message send, receive;
+    PyObject *x, *out, *op, *sizes;
     int rank, ranks;
 } Transfer;
 
@@ -36,15 +38,23 @@ static PyObject *entry_for(PyObject *table, PyObject *object) {
 
 static bool is_sequence(PyObject *value) { return PyList_CheckExact(value) || PyTuple_CheckExact(value); }
 
-static Choice read_message_spec(Message *self, PyObject *spec, bool is_vector, bool is_written) {
-    *self = (Message){.counts = Py_None, .displacements = Py_None};
+static PyArrayObject *array_of(PyObject *buffer) {
+    if (PyArray_Check(buffer)) return (PyArrayObject *)Py_NewRef(buffer);
+    bool is_on_host = PyObject_CheckBuffer(buffer) && !PyObject_TypeCheck(buffer, hidden_type);
+    PyObject *view = is_on_host ? PyMemoryView_FromObject(buffer) : NULL;
+    if (view) replace(&view, PyArray_FROM_O(view));
+    return (PyArrayObject *)view;
+}
+
+static Choice read_spec(Message *self, PyObject *spec, bool is_vector, bool is_written) {
+    self->counts = self->displacements = Py_None;
     if (is_sequence(spec)) {
         Py_ssize_t items = Py_SIZE(spec);
-        PyObject *last = items < 2 || items > 4 ? NULL : member_of(spec, items - 1);
-        bool is_typed = last && Py_TYPE(last) == datatype_type;
+        PyObject *last = items < 2 || items > 4 ? Py_None : member_of(spec, items - 1);
+        bool is_code = PyUnicode_CheckExact(last), is_typed = is_code || Py_TYPE(last) == datatype_type;
         if (!is_typed && items != 2) return ASK_PYTHON;
-        PyObject *entry = is_typed ? entry_for(datatypes, last) : NULL;
-        if (is_typed && !entry) return DECLINE;
+        PyObject *entry = is_code ? PyDict_GetItem(datatypes, last) : is_typed ? entry_for(datatypes, last) : NULL;
+        if (is_typed && !entry) return is_code ? ASK_PYTHON : DECLINE;
         if (entry) self->dtype = (PyArray_Descr *)PyTuple_GetItem(entry, 0), self->itemsize = integer_at(entry, 1);
         if (items - is_typed > 1) self->counts = member_of(spec, 1);
         if (items == 4) self->displacements = member_of(spec, 2);
@@ -54,8 +64,8 @@ static Choice read_message_spec(Message *self, PyObject *spec, bool is_vector, b
         }
         spec = member_of(spec, 0);
     }
-    PyArrayObject *array = self->array = (PyArrayObject *)spec;
-    if (!PyArray_CheckExact(spec) || !PyArray_ISONESEGMENT(array) || !PyArray_ISNUMBER(array) || !PyArray_ISNOTSWAPPED(array) ||
+    PyArrayObject *array = self->array = array_of(spec);
+    if (!array || !PyArray_ISONESEGMENT(array) || !PyArray_ISNUMBER(array) || !PyArray_ISNOTSWAPPED(array) ||
         (is_written && !PyArray_ISWRITEABLE(array)))
         return ASK_PYTHON;
     if (!self->dtype) self->dtype = PyArray_DESCR(array), self->itemsize = PyArray_ITEMSIZE(array);
@@ -69,12 +79,17 @@ static int64_t count_of(PyObject *value) {
     return count < (int64_t)1 << 40 ? count : -1;
 }
 
+/* Of a sequence with one for each rank. */
 static int64_t count_at(PyObject *counts, int rank, int ranks) {
-    bool is_plain = is_sequence(counts) || (PyArray_CheckExact(counts) && PyArray_NDIM((PyArrayObject *)counts) == 1);
+    bool is_plain = is_sequence(counts) || PyRange_Check(counts) || PyArray_CheckExact(counts);
     PyObject *item = is_plain && PyObject_Size(counts) == ranks ? PySequence_GetItem(counts, rank) : NULL;
     int64_t count = item ? count_of(item) : -1;
     Py_XDECREF(item);
     return count;
+}
+
+static int64_t *new_lengths(PyObject **lengths, int ranks) {
+    return (*lengths = PyArray_SimpleNew(1, &(npy_intp){ranks}, NPY_INT64)) ? array_data(*lengths) : NULL;
 }
 
 static int64_t bytes_in(PyArrayObject *array) {
@@ -83,37 +98,54 @@ static int64_t bytes_in(PyArrayObject *array) {
     return bytes;
 }
 
-static bool fits(const Message *self) {
-    return self->start >= 0 && self->length >= 0 && (self->start + self->length) * self->itemsize <= bytes_in(self->array);
+static bool holds(const Message *self, int64_t start, int64_t length) {
+    return start >= 0 && length >= 0 && (start + length) * self->itemsize <= bytes_in(self->array);
 }
 
 static bool measure_blocks(Message *self, int blocks) {
     self->start = self->displacements == Py_None ? 0 : count_of(self->displacements);
-    if (self->counts != Py_None) return self->length = blocks * count_of(self->counts), fits(self);
+    if (self->counts != Py_None) return holds(self, self->start, self->length = blocks * count_of(self->counts));
     int64_t bytes = bytes_in(self->array) - self->start * self->itemsize;
     self->length = bytes / self->itemsize;
-    return self->length * self->itemsize == bytes && (blocks == 1 || !(self->length % blocks)) && fits(self);
+    bool divides = self->length * self->itemsize == bytes && (blocks == 1 || !(self->length % blocks));
+    return divides && holds(self, self->start, self->length);
 }
 
-/* It makes `lengths`: each rank's count times `unit`. */
-static bool measure(Message *self, bool is_vector, int64_t unit, int ranks, PyObject **lengths) {
-    if (!(is_vector || measure_blocks(self, ranks)) || !(*lengths = PyArray_SimpleNew(1, &(npy_intp){ranks}, NPY_INT64))) return false;
+static bool measure_vector(Message *self, int64_t *sizes, int ranks) {
+    PyObject *counts = self->counts, *starts = self->displacements;
+    int64_t room = bytes_in(self->array) / self->itemsize, each = count_of(counts), stride = count_of(starts), offsets[ranks];
+    if (counts == Py_None && room * self->itemsize != bytes_in(self->array)) return false;
+    bool has_gaps = false;
     for (int rank = 0; rank < ranks; rank++) {
-        int64_t count = is_vector ? count_at(self->counts, rank, ranks) : self->length / ranks;
-        if (count < 0) return false;
-        ((int64_t *)array_data(*lengths))[rank] = count * unit;
-        if (is_vector && count && self->displacements != Py_None) {
-            int64_t start = count_at(self->displacements, rank, ranks);
-            if (!self->length) self->start = start;
-            if (start != self->start + self->length) return false;
-        }
-        if (is_vector) self->length += count;
+        int64_t count = counts == Py_None ? room / ranks + (rank < room % ranks) : each >= 0 ? each : count_at(counts, rank, ranks);
+        int64_t start = starts == Py_None ? self->length : stride >= 0 ? rank * stride : count_at(starts, rank, ranks);
+        if (!holds(self, start, count)) return false;
+        if (!self->length) self->start = start;
+        has_gaps |= count && start != self->start + self->length;
+        sizes[rank] = count * self->itemsize, offsets[rank] = start * self->itemsize, self->length += count;
     }
-    return fits(self);
+    return !has_gaps || (new_lengths(&self->offsets, ranks) && memcpy(array_data(self->offsets), offsets, sizeof offsets));
+}
+
+/* For a buffer with a block for each rank. */
+static bool measure(Message *self, bool is_vector, int ranks) {
+    int64_t *sizes = new_lengths(&self->sizes, ranks);
+    if (!sizes || !(is_vector ? measure_vector(self, sizes, ranks) : measure_blocks(self, ranks))) return false;
+    for (int rank = 0; !is_vector && rank < ranks; rank++) sizes[rank] = self->length / ranks * self->itemsize;
+    return true;
+}
+
+/* Between the blocks of a buffer with gaps, and the same side by side. */
+static void copy_blocks(const Message *self, PyObject *joined, bool joins, int ranks) {
+    const int64_t *sizes = array_data(self->sizes), *offsets = array_data(self->offsets);
+    char *next = array_data(joined), *data = PyArray_BYTES(self->array);
+    for (int rank = 0; rank < ranks; next += sizes[rank++])
+        memcpy(joins ? next : data + offsets[rank], joins ? data + offsets[rank] : next, sizes[rank]);
 }
 
 static PyObject *view_of(PyArrayObject *array, int type, int64_t offset, npy_intp length) {
-    if (PyArray_TYPE(array) == type && PyArray_NDIM(array) == 1 && PyArray_DIM(array, 0) == length) return Py_NewRef((PyObject *)array);
+    if (PyArray_CheckExact(array) && PyArray_TYPE(array) == type && PyArray_NDIM(array) == 1 && PyArray_DIM(array, 0) == length)
+        return Py_NewRef((PyObject *)array);
     PyObject *view = PyArray_NewFromDescr(&PyArray_Type, PyArray_DescrFromType(type), 1, &length, NULL, PyArray_BYTES(array) + offset,
                                           PyArray_FLAGS(array) & NPY_ARRAY_WRITEABLE, NULL);
     if (view && PyArray_SetBaseObject((PyArrayObject *)view, Py_NewRef((PyObject *)array)) < 0) Py_CLEAR(view);
@@ -124,8 +156,13 @@ static PyObject *elements_of(const Message *self) {
     return view_of(self->array, self->dtype->type_num, self->start * self->itemsize, self->length);
 }
 
-static PyObject *bytes_of(const Message *self) {
-    return view_of(self->array, NPY_UINT8, self->start * self->itemsize, self->length * self->itemsize);
+/* A copy, if the buffer has gaps. */
+static PyObject *bytes_of(const Message *self, int ranks) {
+    npy_intp bytes = self->length * self->itemsize;
+    if (!self->offsets) return view_of(self->array, NPY_UINT8, self->start * self->itemsize, bytes);
+    PyObject *joined = PyArray_SimpleNew(1, &bytes, NPY_UINT8);
+    if (joined) copy_blocks(self, joined, true, ranks);
+    return joined;
 }
 
 /* With no `send`, the call is in place. */
@@ -139,10 +176,10 @@ static Choice read_reduction(Transfer *self, Kind kind, Message *send, Message *
     if (input->dtype->type_num != receive->dtype->type_num || !measure_blocks(input, blocks) || (send && !measure_blocks(receive, 1)))
         return ASK_PYTHON;
     if (kind == REDUCE_SCATTER && (counts || !send)) {
-        Message cut = {input->array, .counts = counts ? counts : Py_None, .displacements = Py_None};
-        if (!measure(&cut, true, 1, self->ranks, &self->sizes) || cut.length != input->length ||
-            (send && receive->length != ((int64_t *)array_data(self->sizes))[self->rank]))
-            return ASK_PYTHON;
+        int64_t *sizes = counts ? new_lengths(&self->sizes, self->ranks) : NULL, rest = input->length;
+        for (int rank = 0; sizes && rank < self->ranks; rest -= sizes[rank++])
+            if ((sizes[rank] = count_at(counts, rank, self->ranks)) < 0) return ASK_PYTHON;
+        if (!sizes || rest || (send && receive->length != sizes[self->rank])) return ASK_PYTHON;
     } else if (kind != REDUCE_SCATTER && send && send->length != blocks * receive->length) {
         return ASK_PYTHON;
     }
@@ -153,18 +190,20 @@ static Choice read_reduction(Transfer *self, Kind kind, Message *send, Message *
 
 static Choice read_exchange(Transfer *self, Kind kind, Message *send, Message *receive) {
     bool is_vector = kind == ALLGATHERV || kind == ALLTOALLV, gathers = kind < ALLTOALL;
-    if (!measure(receive, is_vector, receive->itemsize, self->ranks, &self->arriving) || !(self->out = bytes_of(receive)))
-        return ASK_PYTHON;
-    if (send) {
-        if (!(gathers ? measure_blocks(send, 1) : measure(send, is_vector, send->itemsize, self->ranks, &self->sizes))) return ASK_PYTHON;
-        self->x = bytes_of(send);
-    } else if (gathers) {
-        int64_t offset = 0, *lengths = array_data(self->arriving);
-        for (int rank = 0; rank < self->rank; rank++) offset += lengths[rank];
-        self->x = view_of((PyArrayObject *)self->out, NPY_UINT8, offset, lengths[self->rank]);
-    } else {
-        self->x = PyArray_NewCopy((PyArrayObject *)self->out, NPY_CORDER), self->sizes = Py_NewRef(self->arriving);
+    if (!measure(receive, is_vector, self->ranks)) return ASK_PYTHON;
+    if (send && !(gathers ? measure_blocks(send, 1) : measure(send, is_vector, self->ranks))) return ASK_PYTHON;
+    self->out = receive->offsets ? Py_NewRef(Py_None) : bytes_of(receive, self->ranks);
+    self->sizes = Py_XNewRef((send ? send : receive)->sizes);
+    if (send || !gathers) {
+        self->x = bytes_of(send ? send : receive, self->ranks);
+        /* An all-to-all would write blocks that it has not yet sent. */
+        if (self->x && !send && !receive->offsets) replace(&self->x, PyArray_NewCopy((PyArrayObject *)self->x, NPY_CORDER));
+        return CARRY;
     }
+    int64_t offset = receive->start * receive->itemsize, *sizes = array_data(receive->sizes);
+    for (int rank = 0; rank < self->rank; rank++) offset += sizes[rank];
+    if (receive->offsets) offset = ((int64_t *)array_data(receive->offsets))[self->rank];
+    self->x = view_of(receive->array, NPY_UINT8, offset, sizes[self->rank]);
     return CARRY;
 }
 
@@ -177,9 +216,9 @@ static Choice read_call(Transfer *self, Kind kind, PyObject *comm, PyObject *con
         self->rank = integer_at(place, 0), self->ranks = integer_at(place, 1);
         Py_DECREF(place);
     }
-    Message messages[2], *send = given[0] == in_place ? NULL : messages, *receive = messages + 1;
-    Choice choice = read_message_spec(receive, given[1], kind == ALLGATHERV || kind == ALLTOALLV, true);
-    if (choice == CARRY && send) choice = read_message_spec(send, given[0], kind == ALLTOALLV, false);
+    Message *send = given[0] == in_place ? NULL : &self->send, *receive = &self->receive;
+    Choice choice = read_spec(receive, given[1], kind == ALLGATHERV || kind == ALLTOALLV, true);
+    if (choice == CARRY && send) choice = read_spec(send, given[0], kind == ALLTOALLV, false);
     if (choice != CARRY) return choice;
     if (kind >= ALLGATHER) return read_exchange(self, kind, send, receive);
     PyObject *counts = kind == REDUCE_SCATTER && given[2] != Py_None ? given[2] : NULL;
@@ -200,11 +239,12 @@ static PyObject *run_transfer(Transfer *self, Kind kind, PyObject *call) {
         Py_XDECREF(own);
         if (!self->sizes || self->sizes == Py_NotImplemented) return Py_XNewRef(self->sizes);
     }
-    PyObject *first = self->op ? self->op : self->arriving;
+    PyObject *first = self->op ? self->op : self->receive.sizes;
     PyObject *result = on_ring(call, methods[kind].function, self->x, self->out, methods[kind].options, first, self->sizes);
     if (!result || result == Py_NotImplemented) return result;
+    if (self->receive.offsets) copy_blocks(&self->receive, result, false, self->ranks);
     /* A reduce-scatter in place leaves its result at the start of the buffer. */
-    if (kind != BARRIER && self->out == Py_None) memcpy(array_data(self->x), array_data(result), bytes_in((PyArrayObject *)result));
+    if (self->op && self->out == Py_None) memcpy(array_data(self->x), array_data(result), bytes_in((PyArrayObject *)result));
     Py_DECREF(result);
     Py_RETURN_NONE;
 }
@@ -232,17 +272,23 @@ static PyObject *forward(PyObject *function, PyObject *comm, PyObject *const *ar
     return result;
 }
 
+static void release_message(Message *self) {
+    Py_XDECREF((PyObject *)self->array), Py_XDECREF(self->sizes), Py_XDECREF(self->offsets);
+}
+
 static PyObject *carry(Kind kind, PyObject *comm, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
     PyObject *attachment = PyObject_GetAttr(comm, attachment_name), *given[4] = {0}, *result = NULL;
     PyObject *call = attachment ? PyObject_GetAttr(attachment, call_name) : NULL;
     Transfer transfer = {0};
     bool is_plain = call && PyCFunction_Check(call) && sort_arguments(given, methods[kind].parameters, args, count, keywords);
     Choice choice = is_plain ? read_call(&transfer, kind, comm, given) : ASK_PYTHON;
-    if (PyErr_Occurred()) PyErr_Clear(), choice = ASK_PYTHON;
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear(), choice = ASK_PYTHON; /* to meet it again */
+    else if (PyErr_Occurred()) choice = FAIL;
     if (choice == CARRY) result = run_transfer(&transfer, kind, call);
     if (choice == DECLINE && (result = on_ring(call, methods[kind].declining, nothing, Py_None, NULL, NULL, NULL)))
         replace(&result, Py_NewRef(Py_NotImplemented));
-    Py_XDECREF(transfer.x), Py_XDECREF(transfer.out), Py_XDECREF(transfer.sizes), Py_XDECREF(transfer.arriving);
+    release_message(&transfer.send), release_message(&transfer.receive);
+    Py_XDECREF(transfer.x), Py_XDECREF(transfer.out), Py_XDECREF(transfer.sizes);
     Py_XDECREF(call), Py_XDECREF(attachment);
     if (choice != ASK_PYTHON && result != Py_NotImplemented) return result;
     Py_XDECREF(result);
@@ -265,8 +311,9 @@ static PyMethodDef definitions[] = {EACH_METHOD(LIST)};
 /* Given a row for each method's name, it gives each name a method that any class can have. */
 PyObject *mpi4py_methods(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *rows, *made;
-    if (!PyArg_ParseTuple(Py_NewRef(args), "(OOOOOOOO)(UUUU)O!", &in_place, &datatype_type, &datatypes, &op_type, &ops, &sum, &counting,
-                          &nothing, &attachment_name, &place_name, &call_name, &handle_name, &PyDict_Type, &rows) ||
+    if (!PyArg_ParseTuple(Py_NewRef(args), "(OOOOOOOOO)(UUUU)O!", &in_place, &hidden_type, &datatype_type, &datatypes, &op_type,
+                          &ops, &sum, &counting, &nothing, &attachment_name, &place_name, &call_name, &handle_name,
+                          &PyDict_Type, &rows) ||
         !(made = PyDict_New()))
         return NULL;
     for (Kind kind = 0; made && kind < KINDS; kind++) {

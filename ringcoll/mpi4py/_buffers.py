@@ -17,13 +17,14 @@ _UNLIKE_NUMPY = ("LOGICAL", "REAL16", "COMPLEX32")
 _CODES = {code: np.dtype(code) for code in "?bhilqpBHILQefdgFDG"}
 _CODES |= {"c": np.dtype("S1"), "U": np.dtype("U1")}
 
-# By handle, MPI's named types that have no gaps.
-DTYPES: dict[int, np.dtype[Any]] = {
+# MPI's named types that have no gaps, by handle and by code.
+DTYPES: dict[int | str, np.dtype[Any]] = {
     datatype.handle: _CODES[datatype.typechar]
     for datatype in vars(mpi).copy().values()
     if isinstance(datatype, mpi.Datatype) and datatype and datatype.typechar in _CODES
     if not any(datatype == getattr(mpi, name) for name in _UNLIKE_NUMPY)
 }
+DTYPES |= {code: _CODES[code] for code in "?bhilqBHILQfdFD"}
 
 
 class Message(NamedTuple):

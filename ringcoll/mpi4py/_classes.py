@@ -126,8 +126,11 @@ def class_for(given: type) -> type:
 
 
 def _deriving(method: Callable[..., Any]) -> Callable[..., Any]:
+    new = sys.modules["mpi4py.MPI"].Comm.__new__
+
     @wraps(method)
     def derive(*args: Any, **kwargs: Any) -> Any:
-        return wrap(method(*args, **kwargs))
+        comm = method(*args, **kwargs)
+        return new(class_for(comm.__class__), comm)
 
     return derive

@@ -9,7 +9,7 @@ import numpy as np
 from ringcoll._front import Array, Collective, Function, Op, core_of, resolve_op
 from ringcoll.mpi4py._buffers import Message, read_blocks, read_counts, read_vector
 from ringcoll.mpi4py._originals import by_mpi
-from ringcoll.mpi4py._ring import Form, ForMpi, barrier_for, connect, mpi, stand_in
+from ringcoll.mpi4py._ring import OTHER_OP, Form, ForMpi, barrier_for, connect, mpi, stand_in
 
 # The kinds of dtype that MPI defines each op for. It is faster at logical ops on integers.
 _KINDS = {"SUM PROD": "iufc", "MIN MAX": "iuf", "BAND BOR BXOR": "iu", "LAND LOR LXOR": "b"}
@@ -75,7 +75,7 @@ def _terms(sendbuf: Any, recvbuf: Any, op: Any, blocks: int) -> tuple[Array, Arr
     if send.dtype != receive.dtype:
         raise ValueError(f"sendbuf holds {send.dtype}, but recvbuf holds {receive.dtype}")
     if op.handle not in OPS:
-        raise ForMpi("an op that is not one of MPI's arithmetic, bitwise or logical ones")
+        raise ForMpi(OTHER_OP)
     ring_op, kinds = OPS[op.handle]
     if send.dtype.kind not in kinds:
         raise ForMpi(f"{ring_op} on {send.dtype}")

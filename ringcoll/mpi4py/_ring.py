@@ -8,6 +8,7 @@ from typing import Any
 from ringcoll._front import Collective, Function, MpiLabel, attachment_of, core_of
 
 mpi: Any = sys.modules["mpi4py.MPI"]
+OTHER_OP = "an op that is not one of MPI's arithmetic, bitwise or logical ones"
 
 
 class Form(IntEnum):
