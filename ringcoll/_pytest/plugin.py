@@ -76,7 +76,8 @@ class Ranks:
         self._why_ended = ""
 
     def compare_collections(self, errors: list[pytest.CollectReport]) -> None:
-        tests = [item.nodeid for item in self._session.items]
+        # Not the item's own id, to which some projects add the rank.
+        tests = [f"{item.listchain()[-2].nodeid}::{item.name}" for item in self._session.items]
         own = Collected(tests, [(report.nodeid, report.longreprtext) for report in errors])
         statuses = self._lockstep.trade("has collected the tests", bool(errors), own)
         self._lockstep.restore(statuses, any(status.in_trouble for status in statuses))

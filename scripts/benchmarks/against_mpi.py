@@ -13,6 +13,10 @@ from ringcoll._bench.report import size_text
 from ringcoll._runtime.cores import usable_cores
 
 KIB, MIB = 1 << 10, 1 << 20
+SWEEPS = (
+    *("Allreduce", "Reduce_scatter_block", "Allgather", "Allgatherv", "Alltoall", "Alltoallv"),
+    *("allreduce", "allgather"),
+)
 
 
 def collectives(quick):
@@ -52,6 +56,35 @@ def everyday(quick):
     pairs = {row["group"]: (row["few_ns"], row["many_ns"]) for row in document["groups"]}
     rows = [[title, *map(number, pair), ratio(*pair[::-1])] for title, pair in pairs.items()]
     yield Table("groups", ["time per tensor", "fewer, ns", "more, ns", "growth"], rows)
+
+
+def mpi4py(quick):
+    peers = "MPICH", "Open MPI"
+
+    def on_each(*sweeps):
+        program = [HERE / "fair.py", HERE / "mpi4py_cases.py", 1 if quick else 25, *sweeps]
+        return [reports([python_of(peer), *program]) for peer in peers]
+
+    rows = []
+    for name in SWEEPS[:1] if quick else SWEEPS:
+        rows.append(row := [f"`{name}`"])
+        for found in on_each(name):
+            gains = {int(key.split()[1]): s["MPI"] / s["ringcoll"] for key, s in found.items()}
+            worst = min(gains, key=gains.get)
+            row += (
+                times(geometric_mean(gains.values())),
+                f"{times(gains[worst])} at {size_text(worst)}",
+            )
+    header = [text for peer in peers for text in (peer, "worst size")]
+    yield Table("mpi4py sizes", ["speed-up, geometric mean", *header], rows)
+
+    by_peer = on_each()
+    rows = [
+        [title, *(number(each[title][rival] * 1e6) for each in by_peer for rival in each[title])]
+        for title in by_peer[0]
+    ]
+    header = [text for peer in peers for text in (peer, "with the flag")]
+    yield Table("mpi4py calls", ["µs", *header], rows)
 
 
 def link(quick):

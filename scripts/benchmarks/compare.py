@@ -8,13 +8,13 @@ import sys
 import time
 
 from against_frameworks import horovod, torch
-from against_mpi import collectives, everyday, link, memory, network
+from against_mpi import collectives, everyday, link, memory, mpi4py, network
 from model import model
 from peers import UnavailableError
 
 SECTIONS = {
     section.__name__: section
-    for section in (collectives, everyday, link, memory, network, horovod, torch, model)
+    for section in (collectives, everyday, mpi4py, link, memory, network, horovod, torch, model)
 }
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

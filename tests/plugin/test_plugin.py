@@ -71,6 +71,16 @@ def test_failed_subtests_count_on_all_ranks():
     assert status == 1 and "stopping after 2 failures" in output
 
 
+@slow
+def test_a_conftest_may_add_the_rank_to_each_id():
+    Path("conftest.py").write_text(
+        HEAD + "def pytest_itemcollected(item): item._nodeid += f'[rank {rank}]'"
+    )
+    write(TWO_FAIL)
+    output, status = session()
+    assert status == 1 and "2 failed, 2 passed" in output
+
+
 def test_ranks_that_collect_different_tests():
     write("""
     @pytest.mark.parametrize("n", [7 if rank == 2 else 5])
