@@ -7,11 +7,12 @@ import sys
 from launching import ROOT, mpiexec, output_of, run
 
 PAGE = (ROOT / "docs/from_mpi4py.md").read_text()
+TABLES, SIDE_BY_SIDE = PAGE.partition("## Porting")[2].split("### Side by side")
 EXAMPLES = ROOT / "scripts/examples"
 
 
 def test_the_pages_calls_match_mpi4pys_on_three_ranks():
-    (code,) = re.findall(r"```python\n(.*?)```", PAGE, re.S)
+    (code,) = re.findall(r"```python\n(.*?)```", SIDE_BY_SIDE, re.S)
     assert output_of(mpiexec(3, "-m", "mpi4py", "-c", code + "print('same')")).count("same") == 3
 
 
@@ -20,7 +21,7 @@ def test_the_page_names_every_collective():
     pattern = r"(?i)\bi?(?:all|ex)?(?:barrier|bcast|gather|scatter|toall|reduce|scan)\w*"
     names = set(re.findall(pattern, output_of(run([sys.executable, "-c", code]))))
     assert {"Ialltoallw", "exscan", "Reduce_scatter_block_init"} < names
-    assert names - set(re.findall(r"\w+", PAGE.partition("## Side by side")[0])) == set()
+    assert names - set(re.findall(r"\w+", TABLES)) == set()
 
 
 def test_the_fft_matches_one_process():

@@ -36,9 +36,7 @@ class Launch:
     tag_output: bool = False
     shown_ranks: Collection[int] | None = None
     trace: str | None = None  # a path
-    runner: list[str] | None = (
-        None  # Python's arguments for another that the program must run under
-    )
+    runner: list[str] | None = None  # Python's arguments that go in place of runner.py
 
 
 def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:

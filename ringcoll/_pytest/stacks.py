@@ -56,9 +56,8 @@ def _calls_mpi(frame: FrameType) -> bool:
             return isinstance(callee, ast.Attribute) and any(hasattr(k, callee.attr) for k in kinds)
         expression = compile(ast.Expression(callee), code.co_filename, "eval")
         function = eval(expression, frame.f_globals, frame.f_locals)
-        if isinstance(
-            getattr(function, "__self__", None), mpi.Comm
-        ):  # ringcoll's waits have frames
+        # A carried method that waits in ringcoll has frames below it, so this one is in MPI.
+        if isinstance(getattr(function, "__self__", None), mpi.Comm):
             return isinstance(function, BuiltinMethodType) or function.__module__ == mpi.__name__
         return bool(getattr(function, "func", function).__module__ == mpi.__name__)
     return False

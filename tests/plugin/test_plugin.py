@@ -73,9 +73,8 @@ def test_failed_subtests_count_on_all_ranks():
 
 @slow
 def test_a_conftest_may_add_the_rank_to_each_id():
-    Path("conftest.py").write_text(
-        HEAD + "def pytest_itemcollected(item): item._nodeid += f'[rank {rank}]'"
-    )
+    with_rank = "property(lambda item: f'{pytest.Item.nodeid.fget(item)}[rank {rank}]')"
+    Path("conftest.py").write_text(f"{HEAD}pytest.Function.nodeid = {with_rank}")
     write(TWO_FAIL)
     output, status = session()
     assert status == 1 and "2 failed, 2 passed" in output
