@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from ringcoll._algorithms.choose import Collective
 from ringcoll._extension import hash_text
 
-# The low bits of a tag, which hold the form. As in csrc/plans.h.
-FORM_BITS = 0xFF
+# The low bits of a tag hold the form, and the upper half of that may number an op. As in plans.h.
+FORM_BITS, OP_BITS = 0xFF, 0xF0
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -15,7 +15,7 @@ class Function:
     """With no collective, the call only carries a Refusal.
 
     One with a `form` stands in for the mpi4py method of its name. Ranks that disagree on such a
-    call all get NotImplemented in place of an error, unless all have form 0.
+    call all get NotImplemented in place of an error, unless all have form 0 or their ops differ.
     """
 
     name: str
@@ -32,7 +32,8 @@ class Function:
     def leaves_to_mpi(self, tags: Sequence[int]) -> bool:
         """Given every rank's, after a disagreement."""
         methods = {tag & ~FORM_BITS for tag in tags}
-        return self.form is not None and len(methods) == 1 and any(t & FORM_BITS for t in tags)
+        is_one_call = len(methods) == 1 and len({tag & OP_BITS for tag in tags} - {0}) < 2
+        return self.form is not None and is_one_call and any(tag & FORM_BITS for tag in tags)
 
     def label(self, name: object) -> str:
         """A call of it, as messages name it."""

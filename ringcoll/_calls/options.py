@@ -74,7 +74,7 @@ def read_options(ranks: int, given: Mapping[str, Any]) -> Options:
         None if concat_axis is None else integer(concat_axis, "concat_axis"),
         None if sizes is None else read_sizes(sizes, ranks),
         _flag(given.get("return_sizes", False), "return_sizes"),
-        tuple(arriving or ()),
+        () if arriving is None else tuple(map(int, arriving)),
         given.get("may_overlap", False),
     )
 

@@ -15,7 +15,7 @@ typedef struct {
     int64_t root;
 } Signature;
 
-enum { FORM_BITS = 0xFF }; /* as in _calls/functions.py */
+enum { FORM_BITS = 0xFF, OP_BITS = 0xF0 }; /* as in _calls/functions.py */
 
 enum { FOLD, DIRECT, RING, ALGORITHMS };
 

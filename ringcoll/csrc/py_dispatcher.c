@@ -97,7 +97,8 @@ static bool leaves_to_mpi(const Dispatcher *self) {
     uint64_t own = self->description.plan->tag, forms = 0;
     for (int rank = 0; own && rank < self->description.plans.ranks; rank++) {
         const Digest *digest = host ? &mailbox_of(host, rank, host->calls)->digest : (Digest *)(self->far.row + self->far.starts[rank]);
-        if ((digest->tag ^ own) & ~(uint64_t)FORM_BITS) return false;
+        uint64_t op = digest->tag & OP_BITS, earlier_op = forms & OP_BITS;
+        if ((digest->tag ^ own) & ~(uint64_t)FORM_BITS || (op && earlier_op && op != earlier_op)) return false;
         forms |= digest->tag & FORM_BITS;
     }
     return forms;

@@ -38,6 +38,10 @@ static PyObject *entry_for(PyObject *table, PyObject *object) {
 
 static bool is_sequence(PyObject *value) { return PyList_CheckExact(value) || PyTuple_CheckExact(value); }
 
+static bool is_in_place(PyObject *spec) {
+    return spec == Py_None || (is_sequence(spec) && Py_SIZE(spec) > 1 ? member_of(spec, 0) : spec) == in_place;
+}
+
 static PyArrayObject *array_of(PyObject *buffer) {
     if (PyArray_Check(buffer)) return (PyArrayObject *)Py_NewRef(buffer);
     bool is_on_host = PyObject_CheckBuffer(buffer) && !PyObject_TypeCheck(buffer, hidden_type);
@@ -216,7 +220,7 @@ static Choice read_call(Transfer *self, Kind kind, PyObject *comm, PyObject *con
         self->rank = integer_at(place, 0), self->ranks = integer_at(place, 1);
         Py_DECREF(place);
     }
-    Message *send = given[0] == in_place ? NULL : &self->send, *receive = &self->receive;
+    Message *send = is_in_place(given[0]) ? NULL : &self->send, *receive = &self->receive;
     Choice choice = read_spec(receive, given[1], kind == ALLGATHERV || kind == ALLTOALLV, true);
     if (choice == CARRY && send) choice = read_spec(send, given[0], kind == ALLTOALLV, false);
     if (choice != CARRY) return choice;

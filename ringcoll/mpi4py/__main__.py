@@ -10,6 +10,7 @@ from typing import Any
 
 from ringcoll._launch import runner
 from ringcoll._transport.mpi.departures import after_leaving, notice_finalize
+from ringcoll._transport.mpi.library import world_of
 from ringcoll.mpi4py._classes import wrap_world
 from ringcoll.mpi4py._report import print_report, start_counting
 
@@ -50,7 +51,7 @@ def _take_over(reports: bool, mpi: Any) -> None:
     mpi.Finalize = leave_and_finalize
     if reports:
         start_counting(mpi)
-        after_leaving.append(partial(print_report, mpi))
+        after_leaving.append(partial(print_report, mpi, world_of(mpi)))
 
 
 def _main() -> None:

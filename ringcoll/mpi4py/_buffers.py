@@ -58,6 +58,12 @@ class Message(NamedTuple):
         return np.concatenate(self.blocks()) if whole is None else whole
 
 
+def is_in_place(spec: Any) -> bool:
+    """For a send buffer."""
+    first = spec[0] if isinstance(spec, list | tuple) and len(spec) > 1 else spec
+    return spec is None or first is mpi.IN_PLACE
+
+
 def read_blocks(spec: Any, blocks: int, is_written: bool) -> Message:
     """For a buffer with that many blocks of one length."""
     memory, dtype, count, start = _unpack(spec, (tuple, list), is_written)

@@ -6,9 +6,11 @@ import copyreg
 import sys
 from collections.abc import Callable
 from functools import cache, wraps
-from types import SimpleNamespace
+from types import BuiltinFunctionType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ringcoll._transport.mpi.departures import after_leaving
+from ringcoll._transport.mpi.library import world_of
 from ringcoll.mpi4py._originals import CARRIED, keep_originals
 
 if TYPE_CHECKING:
@@ -57,14 +59,15 @@ def wrap(comm: Comm) -> Comm:
     if isinstance(comm, carrier_class()) or not is_intra:
         return comm
     given: Any = type(comm)
-    wrapped = mpi.Comm.__new__(class_for(given), comm)
+    wrapped = _new(class_for(given), comm)
     vars(wrapped).update(getattr(comm, "__dict__", {}))
     return wrapped  # type: ignore[no-any-return]
 
 
 def wrap_world(mpi: Any) -> None:
-    original = mpi.COMM_WORLD
+    original = world_of(mpi)
     mpi.COMM_WORLD = world = wrap(original)
+    world._ringcoll_is_world = True
     # mpi4py pickles the original by its name, and any other handle of the world through that.
     copyreg.pickle(
         mpi.Intracomm,
@@ -86,27 +89,57 @@ class _Unloaded:
         return load_methods()[self._name].__get__(comm, owner)
 
 
+def _new(cls: Any, comm: Any = None) -> Any:
+    """Python insists on the nearest compiled `__new__`. Where that is Comm's, it needs no MPI."""
+    base = cls
+    while type(base.__new__) is not BuiltinFunctionType or base.__new__.__self__ is not base:
+        base = base.__base__
+    return base.__new__(cls, comm)
+
+
+def _reduce(comm: Any) -> Any:
+    bare = sys.modules["mpi4py.MPI"].Intracomm
+    return "COMM_WORLD" if comm._ringcoll_is_world else (wrap, (bare(comm),))
+
+
+def _freeing(method: Callable[[Any], None]) -> Callable[[Any], None]:
+    """An attribute's callback may make a call, which must not give the communicator a new ring."""
+    no_ring, spares_world = SimpleNamespace(call=None), method.__name__ == "free"
+
+    @wraps(method)
+    def free(comm: Any) -> None:
+        try:
+            comm._ringcoll, comm._ringcoll_is_ending = no_ring, True
+            if not (spares_world and comm._ringcoll_is_world):
+                method(comm)
+        finally:
+            comm._ringcoll_is_ending = False
+
+    return free
+
+
 @cache
 def carrier_class() -> Any:
     """What all kinds of communicator share."""
-    mpi: Any = sys.modules["mpi4py.MPI"]
-
-    def new(cls: type, comm: Any = None) -> Any:
-        """Unlike Intracomm's, this works before MPI has started."""
-        return mpi.Comm.__new__(cls, comm)
-
-    def reduce(comm: Any) -> Any:
-        return "COMM_WORLD" if comm is mpi.COMM_WORLD else (wrap, (mpi.Intracomm(comm),))
-
-    @wraps(mpi.Comm.free)
-    def free(comm: Any) -> None:
-        if comm is not mpi.COMM_WORLD:
-            mpi.Comm.free(comm)
-
+    base = sys.modules["mpi4py.MPI"].Comm
+    members: dict[str, Any] = {
+        "__new__": _new,
+        "__reduce__": _reduce,
+        "_ringcoll": SimpleNamespace(call=None),
+        "_ringcoll_is_world": False,
+        "_ringcoll_is_ending": False,
+        **{name: _freeing(getattr(base, name)) for name in ("Free", "free", "Disconnect")},
+        **{name: _Unloaded(name) for name in CARRIED},
+    }
     keep_originals()
-    members = {name: _Unloaded(name) for name in CARRIED}
-    own = {"__new__": new, "__reduce__": reduce, "free": free}
-    return type("Comm", (mpi.Comm,), members | own | {"_ringcoll": SimpleNamespace(call=None)})
+    after_leaving.append(_stop_carrying)
+    return type("Comm", (base,), members)
+
+
+def _stop_carrying() -> None:
+    """The rings have closed, but a `__del__` or a callback of MPI_Finalize may yet make calls."""
+    for name in CARRIED:
+        delattr(carrier_class(), name)
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ringcoll._front import Array, Collective, Function, Op, core_of, resolve_op
-from ringcoll.mpi4py._buffers import Message, read_blocks, read_counts, read_vector
+from ringcoll.mpi4py._buffers import Message, is_in_place, read_blocks, read_counts, read_vector
 from ringcoll.mpi4py._originals import by_mpi
 from ringcoll.mpi4py._ring import OTHER_OP, Form, ForMpi, barrier_for, connect, mpi, stand_in
 
@@ -69,9 +69,9 @@ def _terms(sendbuf: Any, recvbuf: Any, op: Any, blocks: int) -> tuple[Array, Arr
     """In place, the two arrays are one."""
     if not isinstance(op, mpi.Op):
         raise TypeError(f"op must be an MPI.Op, not {op!r}")
-    is_in_place = sendbuf is mpi.IN_PLACE
-    receive = read_blocks(recvbuf, blocks if is_in_place else 1, True)
-    send = receive if is_in_place else read_blocks(sendbuf, blocks, False)
+    in_place = is_in_place(sendbuf)
+    receive = read_blocks(recvbuf, blocks if in_place else 1, True)
+    send = receive if in_place else read_blocks(sendbuf, blocks, False)
     if send.dtype != receive.dtype:
         raise ValueError(f"sendbuf holds {send.dtype}, but recvbuf holds {receive.dtype}")
     if op.handle not in OPS:
@@ -80,7 +80,7 @@ def _terms(sendbuf: Any, recvbuf: Any, op: Any, blocks: int) -> tuple[Array, Arr
     if send.dtype.kind not in kinds:
         raise ForMpi(f"{ring_op} on {send.dtype}")
     out = receive.joined().view(receive.dtype)
-    return out if is_in_place else send.joined().view(send.dtype), out, ring_op
+    return out if in_place else send.joined().view(send.dtype), out, ring_op
 
 
 def _check_count(count: int, due: int, other: str, own: str = "sendbuf") -> None:
@@ -93,14 +93,14 @@ Reader = Callable[[Any, int, bool], Message]
 
 def _allgather(read: Reader, comm: Any, sendbuf: Any, recvbuf: Any) -> Transfer:
     receive = read(recvbuf, comm.size, True)
-    if sendbuf is mpi.IN_PLACE:
+    if is_in_place(sendbuf):
         return _exchange(receive.blocks()[comm.rank], receive)
     return _exchange(read_blocks(sendbuf, 1, False).joined(), receive)
 
 
 def _alltoall(read: Reader, comm: Any, sendbuf: Any, recvbuf: Any) -> Transfer:
     receive = read(recvbuf, comm.size, True)
-    if sendbuf is mpi.IN_PLACE:
+    if is_in_place(sendbuf):
         return _exchange(np.concatenate(receive.blocks()), receive, sizes=receive.sizes())
     send = read(sendbuf, comm.size, False)
     return _exchange(send.joined(), receive, sizes=send.sizes())

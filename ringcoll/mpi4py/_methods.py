@@ -60,7 +60,7 @@ def explain(name: str, comm: Any, /, *args: Any, **kwargs: Any) -> tuple[int | N
         return None, "a communicator of one rank"
     if name.islower():
         own = why_declined(*args, **kwargs) if name == "allreduce" else None
-        return None, own or "objects that differ between ranks in type, shape or memory order"
+        return None, own or "a huge int, or types, shapes or orders that differ between ranks"
     try:
         x = METHODS[name].read(comm, *args, **kwargs).x
     except ForMpi as reason:

@@ -12,6 +12,7 @@ from ringcoll import RingError
 from ringcoll._front import (
     Array,
     Collective,
+    Function,
     blame_minority,
     core_of,
     mark_in_step,
@@ -39,6 +40,7 @@ _AGREEING = {
     "MIN MAX": ("bif", "biuf", ""),
     "LAND LOR LXOR": ("b", "", ""),
 }
+_KINDS = {name: kinds for names, kinds in _AGREEING.items() for name in names.split()}
 _ASK = -1  # in place of a form, where that depends on the value
 
 
@@ -59,41 +61,36 @@ def _guarded(op: Any) -> Callable[[Any, Any], Any]:
     return combine
 
 
-def _rule(name: str, *kinds: str) -> tuple[Any, dict[type, int], str, Any]:
+def _rule(number: int, name: str) -> tuple[Any, dict[type, int], str, Any, list[Function]]:
+    """The ring's op, each type's form, the kinds of array, the op for MPI, and the functions."""
+    op, kinds = getattr(mpi, name), _KINDS[name]
     forms = {
-        number: _ASK if kind == "f" and name in ("MIN", "MAX") else form
-        for number, (form, kind) in NUMBERS.items()
+        scalar: _ASK if kind == "f" and name in ("MIN", "MAX") else form
+        for scalar, (form, kind) in NUMBERS.items()
         if kind in kinds[form == NUMPY_SCALAR]
     }
-    op = getattr(mpi, name)
-    return (
-        resolve_op(op),
-        forms | {np.ndarray: _ASK},
-        kinds[2],
-        _guarded(operator.add if name == "SUM" else op),
-    )
+    guarded = _guarded(operator.add if name == "SUM" else op)
+    functions = functions_for("allreduce", Collective.ALLREDUCE, number)
+    return resolve_op(op), forms | {np.ndarray: _ASK}, kinds[2], guarded, functions
 
 
 _Op = mpi.Op
-_RULES = {
-    getattr(mpi, name).handle: _rule(name, *kinds)
-    for names, kinds in _AGREEING.items()
-    for name in names.split()
-}
-_NO_RULE: Any = None, {}, "", None
+_RULES = {getattr(mpi, name).handle: _rule(number, name) for number, name in enumerate(_KINDS, 1)}
+_NO_RULE: Any = None, {}, "", None, _FUNCTIONS
 
 
 def allreduce(self: Any, sendobj: Any, op: Any = mpi.SUM) -> Any:
     if not (call := self._ringcoll.call or connect(self, _FUNCTIONS[0].name)):
         return by_mpi["allreduce"](self, sendobj, op)
-    ring_op, forms, array_kinds, guarded = _RULES.get(op.handle if type(op) is _Op else 0, _NO_RULE)
+    rule = _RULES.get(op.handle if type(op) is _Op else 0, _NO_RULE)
+    ring_op, forms, array_kinds, guarded, functions = rule
     if (form := forms.get(type(sendobj), DECLINED)) == _ASK:
         form = _form_of(sendobj, array_kinds)
     if form == DECLINED:
-        call(_FUNCTIONS[form], (), None, None)
+        call(functions[form], (), None, None)
     else:
         x = sendobj.T if form == FORTRAN_ARRAY else sendobj
-        if (result := call(_FUNCTIONS[form], x, None, None, op=ring_op)) is not NotImplemented:
+        if (result := call(functions[form], x, None, None, op=ring_op)) is not NotImplemented:
             return result.T if form == FORTRAN_ARRAY else result
     result = by_mpi["allreduce"](self, sendobj, guarded or _guarded(op))
     if type(result) is _Failure:
@@ -102,7 +99,7 @@ def allreduce(self: Any, sendobj: Any, op: Any = mpi.SUM) -> Any:
 
 
 def why_declined(sendobj: Any, op: Any = mpi.SUM) -> str | None:
-    ring_op, forms, array_kinds, _ = _RULES.get(op.handle if type(op) is _Op else 0, _NO_RULE)
+    ring_op, forms, array_kinds, *_ = _RULES.get(op.handle if type(op) is _Op else 0, _NO_RULE)
     form = forms.get(type(sendobj), DECLINED)
     own = f"a {type(sendobj).__name__} that needs Python's own operator" if ring_op else OTHER_OP
     return own if (_form_of(sendobj, array_kinds) if form == _ASK else form) == DECLINED else None

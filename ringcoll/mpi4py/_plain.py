@@ -20,8 +20,9 @@ def is_plain(array: Array) -> bool:
     return array.ndim > 0 and _IS_PLAIN(array.dtype) and not array.dtype.metadata
 
 
-def functions_for(name: str, collective: Collective) -> list[Function]:
+def functions_for(name: str, collective: Collective, op: int = 0) -> list[Function]:
     """By form."""
     return [
-        barrier_for(name) if form == DECLINED else stand_in(name, collective, form) for form in Form
+        barrier_for(name) if form == DECLINED else stand_in(name, collective, form, op)
+        for form in Form
     ]

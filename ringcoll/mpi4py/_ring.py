@@ -27,8 +27,9 @@ class ForMpi(Exception):
     """Why this rank's arguments cannot go by the ring."""
 
 
-def stand_in(name: str, collective: Collective, form: Form = Form.BUFFER) -> Function:
-    return Function(MpiLabel(name), collective, form=int(form))
+def stand_in(name: str, collective: Collective, form: Form = Form.BUFFER, op: int = 0) -> Function:
+    """Ranks with different ops, numbered from 1, get an error whatever their forms."""
+    return Function(MpiLabel(name), collective, form=op << 4 | form)
 
 
 def barrier_for(name: str, form: Form = Form.DECLINED) -> Function:
@@ -37,8 +38,8 @@ def barrier_for(name: str, form: Form = Form.DECLINED) -> Function:
 
 
 def connect(comm: Any, label: str) -> Callable[..., Any] | None:
-    """The ring's `call`, or None if there is no other rank."""
-    if not comm or (size := comm.Get_size()) == 1:
+    """The ring's `call`, or None if the communicator is to have no ring."""
+    if not comm or comm._ringcoll_is_ending or (size := comm.Get_size()) == 1:
         return None
     comm._ringcoll_place = comm.Get_rank(), size
     comm._ringcoll = attachment_of(comm, label)

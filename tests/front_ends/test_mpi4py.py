@@ -26,7 +26,7 @@ y = np.empty(4 * world.size)
 for _ in range(3):
     world.Allgather(x, y)
 world.Allgather([x, pair] if world.rank else x, y)
-world.Bcast(x)
+world.Bcast(root=0, buf=x)
 line = [__name__, sys.argv[1:], y.tolist(), world.allreduce([world.rank]), world.allreduce(2)]
 if world.rank == 0:
     print(line)
@@ -75,6 +75,47 @@ def test_a_rank_that_has_left_is_named(ending, message):
     code = f"{HEAD}world.Barrier()\nif rank == 1: {ending}\nelse: world.Barrier()"
     job = mpiexec(3, *FLAG, "--report", "-c", code)
     assert job.returncode and message in job.stderr
+
+
+LAST_CALLS = """
+class Log:
+    def __del__(self, world=world):
+        world.Barrier()
+        print("closed", world.allreduce(1))
+"""
+ODD_PROGRAMS = {
+    "a call in __del__": f"{LAST_CALLS}log = Log(); world.Barrier()",
+    "the first call in __del__": f"{LAST_CALLS}log = Log()",
+    "a call while MPI finalizes": f"""{LAST_CALLS}
+MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: Log()), 0)
+world.Barrier()
+MPI.Finalize()""",
+    "a part as the world": """
+MPI.COMM_WORLD = part = world.Split(rank % 2)
+print(part.allreduce(1), world.allreduce(1))
+part.free()
+print(bool(part))""",
+    "another serializer": """
+import json
+MPI.pickle.__init__(lambda value, *_: json.dumps(value).encode(), lambda b: json.loads(bytes(b)))
+print(world.allgather({"a": (1, 2)}))""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ODD_PROGRAMS)
+def test_an_unusual_program_prints_the_same(case):
+    code = HEAD + ODD_PROGRAMS[case]
+    plain, job = mpiexec(3, "-c", code), mpiexec(3, *FLAG, "--report", "-c", code)
+    assert sorted(output_of(job).splitlines()) == sorted(output_of(plain).splitlines()) != []
+    assert "summed over 3 ranks" in job.stderr and "Error" not in job.stderr
+
+
+@pytest.mark.slow
+def test_a_rank_that_the_report_holds_says_so():
+    code = f"{HEAD}import time; time.sleep(2 * rank)"
+    job = mpiexec(2, *FLAG, "--report", "-c", code, RINGCOLL_WARN_AFTER="0.01")
+    assert not job.returncode and "rank 0 has ended 0.01 s ago, and --report holds" in job.stderr
 
 
 @pytest.mark.slow

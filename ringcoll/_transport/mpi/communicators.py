@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from ringcoll._transport.mpi.library import load_mpi
+from ringcoll._transport.mpi.library import load_mpi, world_of
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -20,7 +20,7 @@ def intracomm(comm: object) -> MPI.Intracomm:
         raise ValueError("comm is MPI.COMM_NULL: it has been freed, or this rank is not in it")
     if comm is not None and (not isinstance(comm, mpi.Comm) or comm.Is_inter()):
         raise TypeError(f"comm must be an mpi4py intracommunicator or a Ring, not {comm!r}")
-    return mpi.COMM_WORLD if comm is None else mpi.Intracomm(comm)  # type: ignore[no-any-return]
+    return world_of(mpi) if comm is None else mpi.Intracomm(comm)  # type: ignore[no-any-return]
 
 
 def when_freed(comm: MPI.Intracomm, action: Callable[[], None]) -> None:

@@ -18,7 +18,7 @@ from ringcoll._runtime.forks import exit_without_finalizing, flush_output
 from ringcoll._runtime.future import report_unread_futures
 from ringcoll._runtime.launcher import note_fork
 from ringcoll._runtime.leak import keep_forever
-from ringcoll._transport.mpi.library import on_start, running_mpi
+from ringcoll._transport.mpi.library import on_start, running_mpi, world_of
 from ringcoll._transport.mpi.name_service import NameService, departure_topic
 
 # Time for the others to hear the news and print their errors, before a launcher ends them.
@@ -34,7 +34,7 @@ _forked = False
 # Meetings that some rank never came to. It may never come to MPI_Finalize either.
 timed_out: set[object] = set()
 before_leaving: list[Callable[[str], None]] = []  # each is given the reason
-after_leaving: list[Callable[[], None]] = []  # these may wait for all ranks, as MPI_Finalize does
+after_leaving: list[Callable[[], None]] = []  # for a clean end; they may wait for all ranks
 
 
 @cache
@@ -47,7 +47,7 @@ def notice_finalize() -> None:
         if not _forked and not _leave(mpi, "finalized MPI", None):
             report_unread_futures()
             flush_output()
-            mpi.COMM_WORLD.Abort(1)
+            world_of(mpi).Abort(1)
 
     mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=finalizing), None)
 
@@ -66,7 +66,7 @@ def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
     """Tell the other ranks. False if MPI_Finalize would wait for ever on a rank that is silent."""
     while before_leaving:
         before_leaving.pop()(reason)
-    world, names = mpi.COMM_WORLD, NameService(mpi)
+    world, names = world_of(mpi), NameService(mpi)
     all_will_hear = any(ring.size == world.Get_size() for ring in list(open_rings.values()))
     for ring in list(open_rings.values()) if not error else ():
         ring.drain()
@@ -88,7 +88,7 @@ def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
         print("ringcoll: aborting the job, because a rank is still silent", file=sys.stderr)
         # MPI_Abort waits for the launcher, which may be on the far side of a broken network.
         signal.alarm(_ABORT_SECONDS)
-    while safe and after_leaving:
+    while safe and not error and after_leaving:
         after_leaving.pop()()
     return safe
 

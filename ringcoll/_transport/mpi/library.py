@@ -56,6 +56,12 @@ def launched_size() -> int | None:
 
 
 @cache
+def world_of(mpi: Any) -> Any:
+    """As it was first seen. Some programs later assign a part of it to MPI.COMM_WORLD."""
+    return mpi.COMM_WORLD
+
+
+@cache
 def _import_mpi() -> Any:
     try:
         mpi = sys.modules.get("mpi4py.MPI") or _start_mpi()
@@ -67,8 +73,8 @@ def _import_mpi() -> Any:
         _check_launcher(mpi)
         raise RingError("MPI has not been started: with mpi4py.rc.initialize off, call MPI.Init()")
     if not mpi.Is_finalized():
-        _check_launcher(mpi, mpi.COMM_WORLD.Get_size())
-        claim_rank(mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size())
+        _check_launcher(mpi, world_of(mpi).Get_size())
+        claim_rank(world_of(mpi).Get_rank(), world_of(mpi).Get_size())
         for hook in on_start:
             hook()
     return mpi

@@ -8,7 +8,7 @@ from typing import Any
 
 from ringcoll._runtime.lock import Lock
 from ringcoll._settings import Settings
-from ringcoll._transport.mpi.library import load_mpi
+from ringcoll._transport.mpi.library import load_mpi, world_of
 from ringcoll._transport.mpi.rendezvous import MpiRendezvous
 
 
@@ -17,7 +17,7 @@ class Mailbox:
 
     def __init__(self, settings: Settings, label: str) -> None:
         # As a reset does, it meets only its like, and ends a first call that another rank is in.
-        with MpiRendezvous(load_mpi().COMM_WORLD, resets=True) as rendezvous:
+        with MpiRendezvous(world_of(load_mpi()), resets=True) as rendezvous:
             self._comm = rendezvous.meet(settings, label).comm
         self.rank, self.ranks = rendezvous.rank, rendezvous.ranks
         self._sends: deque[Any] = deque()
@@ -43,4 +43,4 @@ class Mailbox:
             return not sends
 
     def abort(self, status: int) -> None:
-        load_mpi().COMM_WORLD.Abort(status)
+        world_of(load_mpi()).Abort(status)

@@ -13,7 +13,7 @@ from ringcoll._health.deadlines import Activity, Waiter
 from ringcoll._health.notices import Broken
 from ringcoll._settings import Settings
 from ringcoll._transport.mpi import departures
-from ringcoll._transport.mpi.library import load_mpi
+from ringcoll._transport.mpi.library import load_mpi, world_of
 from ringcoll._transport.mpi.name_service import NameService, departure_topic
 from ringcoll._transport.mpi.progress import MpiProgress
 
@@ -44,7 +44,7 @@ class _Meeting:
 
     def __init__(self, names: NameService, members: list[int], topic: str, label: str) -> None:
         self._names, self._topic, self._label = names, topic, label
-        self.rank, self.ranks = load_mpi().COMM_WORLD.Get_rank(), len(members)
+        self.rank, self.ranks = world_of(load_mpi()).Get_rank(), len(members)
         self._missing, self._next_look = members, 0.0
 
     def decide(self, verdict: str) -> str | None:

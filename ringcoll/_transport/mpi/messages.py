@@ -18,7 +18,7 @@ from ringcoll._health.deadlines import Activity, Waiter
 from ringcoll._health.monitor import Monitor
 from ringcoll._health.notices import Broken
 from ringcoll._transport.mpi import inbox
-from ringcoll._transport.mpi.library import MessageTag, allows_threads, load_mpi
+from ringcoll._transport.mpi.library import MessageTag, allows_threads, load_mpi, world_of
 from ringcoll._transport.mpi.notices import MpiNotices
 
 _MOST_TAG = 2**31 - 1
@@ -42,7 +42,7 @@ class Messages:
         self._comm, self.finish_later = notices.comm, notices.finish_later
         self.monitor, self.waiter, self.give_up = monitor, waiter, give_up
         self._inbox, mpi = inbox.Inbox(notices.comm), load_mpi()
-        self._body_tags = range(MessageTag.FIRST_BODY, mpi.COMM_WORLD.Get_attr(mpi.TAG_UB) + 1)
+        self._body_tags = range(MessageTag.FIRST_BODY, world_of(mpi).Get_attr(mpi.TAG_UB) + 1)
         self._sent = 0
         # MPI needs their buffers even if the caller drops them.
         self.unfinished: set[Delivery] = set()

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from ringcoll._runtime.launcher import world_name
+from ringcoll._transport.mpi.library import world_of
 
 _LONGEST_TEXT = 200  # MPI_MAX_PORT_NAME is 256 in MPICH
 
@@ -19,10 +20,10 @@ class NameService:
     def __init__(self, mpi: Any) -> None:
         self._mpi = mpi
         self.available = (
-            mpi.COMM_WORLD.Get_size() > 1
+            world_of(mpi).Get_size() > 1
             and world_name() is not None
             # Looking up a name that is not there is an error, which must not be fatal.
-            and all(_returns_errors(mpi, comm) for comm in (mpi.COMM_WORLD, mpi.COMM_SELF))
+            and all(_returns_errors(mpi, comm) for comm in (world_of(mpi), mpi.COMM_SELF))
         )
         self._prefix = _prefix(mpi) if self.available else ""
 
@@ -54,7 +55,7 @@ def _prefix(mpi: Any) -> str:
     for program in count():
         prefix = f"ringcoll-{world_name()}-{program}-"
         try:
-            mpi.Lookup_name(prefix + departure_topic(mpi.COMM_WORLD.Get_rank()))
+            mpi.Lookup_name(prefix + departure_topic(world_of(mpi).Get_rank()))
         except mpi.Exception:
             break
     return prefix

@@ -7,7 +7,7 @@ from functools import cache, partial
 from time import monotonic, sleep  # by name, so that a test's mock of it stays out
 
 from ringcoll._transport.mpi.inbox import match_receives
-from ringcoll._transport.mpi.library import load_mpi, program_uses_mpi
+from ringcoll._transport.mpi.library import load_mpi, program_uses_mpi, world_of
 
 # Of a pause, spent polling afterwards: one poll moves only one step of a message.
 _POLLING_SHARE = 0.01
@@ -17,7 +17,7 @@ _POLLING_SHARE = 0.01
 def _probes() -> tuple[tuple[int, int, int, int], Callable[[], bool]]:
     """A call of MPI_Iprobe, for C and for Python. It takes no message, and seldom finds one."""
     mpi = load_mpi()
-    world = mpi.COMM_WORLD
+    world = world_of(mpi)
     source, tag = world.Get_rank(), world.Get_attr(mpi.TAG_UB)
     function = ctypes.cast(ctypes.CDLL(mpi.__file__).MPI_Iprobe, ctypes.c_void_p).value
     return (function or 0, world.handle, source, tag), partial(world.Iprobe, source, tag)

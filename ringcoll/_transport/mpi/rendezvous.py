@@ -20,7 +20,7 @@ from ringcoll._settings import Settings
 from ringcoll._transport.mpi import departures
 from ringcoll._transport.mpi.attempts import Attempt
 from ringcoll._transport.mpi.channel import MpiChannel
-from ringcoll._transport.mpi.library import allows_threads, load_mpi
+from ringcoll._transport.mpi.library import allows_threads, load_mpi, world_of
 from ringcoll._transport.mpi.meeting import meeting_on
 from ringcoll._transport.mpi.name_service import NameService
 from ringcoll._transport.mpi.notices import MpiNotices
@@ -50,7 +50,7 @@ class MpiRendezvous:
     ) -> None:
         self._parent, self._mpi = parent, load_mpi()
         self.rank, self.ranks = parent.Get_rank(), parent.Get_size()
-        self.members = _translate(parent, self._mpi.COMM_WORLD)
+        self.members = _translate(parent, world_of(self._mpi))
         self._resets, self._away = resets, away or partial(ended_ranks, self.members)
         self._meeting = meeting_on(parent)
         self.allows_threads = allows_threads()

@@ -189,7 +189,10 @@ def draw_call(name, seed, made):
     if in_place and "scatter" in name:
         kept = count if name.endswith("block") else counts[RANK]
         undefined = slice(spell.start + kept, spell.start + np.prod(shapes[1]))
-    arguments = {"sendbuf": MPI.IN_PLACE if in_place else send, "recvbuf": receive}
+    same_place = own.choice([MPI.IN_PLACE, MPI.IN_PLACE, None, [MPI.IN_PLACE, 0, MPI.BYTE]])
+    if name == "Reduce_scatter_block":  # where mpi4py counts the buffer wrongly for the list
+        same_place = own.choice([MPI.IN_PLACE, None])
+    arguments = {"sendbuf": same_place if in_place else send, "recvbuf": receive}
     positional = [arguments.pop(key) for key in list(arguments)[: own.choice([0, 1, 2, 2, 2])]]
     return positional, arguments | options, spell, undefined
 

@@ -1,6 +1,7 @@
 """What a wrapped communicator is, and what it does with invalid calls."""
 
 import logging
+import operator
 import pickle
 import sys
 import time
@@ -90,6 +91,30 @@ def test_a_programs_own_subclass_keeps_its_methods(comm):
     assert rc.stats(comm).calls == before + 1
 
 
+@pytest.mark.parametrize("base", [MPI.Comm, MPI.Intracomm, MPI.Cartcomm])
+def test_a_subclass_of_any_kind_can_be_wrapped(comm, base):
+    own = type("Own", (base,), {})
+    grid = comm.Create_cart([SIZE])
+    twin = wrap(own(grid)).Dup()
+    assert isinstance(twin, own) and twin.allreduce(1) == SIZE and rc.stats(twin).calls == 1
+    twin.Free()
+    grid.Free()
+
+
+@pytest.mark.parametrize("has_ring", [False, True])
+@pytest.mark.parametrize("ending", ["Free", "free"])
+def test_a_call_in_an_attributes_callback_leaves_no_ring(comm, has_ring, ending):
+    twin, x = comm.Dup(), np.ones(1)
+    key = MPI.Comm.Create_keyval(delete_fn=lambda *_: twin.Allreduce(MPI.IN_PLACE, x))
+    twin.Set_attr(key, None)
+    handle = twin.handle
+    if has_ring:
+        twin.Barrier()
+    getattr(twin, ending)()
+    MPI.Comm.Free_keyval(key)
+    assert x == SIZE and not twin and handle not in rc._ring._attachments
+
+
 def test_a_communicator_gets_no_ring_until_a_call_is_carried(comm):
     assert comm.bcast(RANK) == 0 and comm.scan(1) == RANK + 1
     comm.Ibarrier().Wait()
@@ -149,6 +174,8 @@ DISAGREEMENTS = {
     "rank 1 called allreduce": lambda c, y: c.allreduce([]) if ODD else c.allgather(1),
     "rank 1 called barrier": lambda c, y: rc.barrier(c) if ODD else c.Barrier(),
     "rank 1 sends 16 bytes where 8 are": lambda c, y: c.Allgather(ones(1 + ODD), y[:SIZE]),
+    "rank 1 called Alltoallv": lambda c, y: (c.Alltoallv if ODD else c.Alltoall)(ones(len(y)), y),
+    "rank 1 passed op=Min to allreduce": lambda c, y: c.allreduce(1, MPI.MIN if ODD else MPI.SUM),
     r"broadcast.*rank 1 passed shape \(3,\)": lambda c, y: c.allreduce(ones(2 + ODD)),
     "rank 1 passed a list to allreduce": lambda c, y: c.allreduce([1] if ODD else 1),
 }
@@ -157,10 +184,15 @@ DISAGREEMENTS = {
 @pytest.mark.parametrize("message", DISAGREEMENTS)
 def test_ranks_that_disagree_are_named_and_nothing_is_written(comm, message):
     y = np.full(2 * SIZE, 7.0)
-    with pytest.raises(rc.MismatchError, match=message) as caught:
-        DISAGREEMENTS[message](comm, y)
-    assert caught.value.ranks == [1] and (y == 7).all()
-    assert comm.allreduce(1) == SIZE
+    for _ in range(2):  # a communicator's first call takes the way in Python
+        with pytest.raises(rc.MismatchError, match=message) as caught:
+            DISAGREEMENTS[message](comm, y)
+        assert caught.value.ranks == [1] and (y == 7).all()
+        assert comm.allreduce(1) == SIZE
+
+
+def test_one_op_may_be_spelled_in_two_ways(comm):
+    assert comm.allreduce(1, operator.add if ODD else MPI.SUM) == SIZE
 
 
 def test_an_op_that_raises_does_so_on_all_ranks(comm):
@@ -191,9 +223,10 @@ def test_one_ranks_mistake_has_mpi4pys_type_there_and_reaches_the_others(comm, m
     kind, name, spoil = MISTAKES[message]
     x = np.full(SIZE, 7.0)
     sound = (ones(SIZE), x)[: 2 - name.islower()]
-    with pytest.raises(kind if ODD else rc.PeerError, match=message):
-        getattr(comm, name)(*(spoil(x) if ODD else sound))
-    assert (x == 7).all() and comm.allreduce(1) == SIZE
+    for _ in range(2):
+        with pytest.raises(kind if ODD else rc.PeerError, match=message):
+            getattr(comm, name)(*(spoil(x) if ODD else sound))
+        assert (x == 7).all() and comm.allreduce(1) == SIZE
     with pytest.raises(kind):
         getattr(world, name)(*spoil(x))
 
