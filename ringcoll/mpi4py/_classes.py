@@ -133,6 +133,8 @@ def carrier_class() -> Any:
     }
     keep_originals()
     after_leaving.append(_stop_carrying)
+    # Under runpy, the program's globals would be collected before that on only some ranks.
+    sys.modules["__ringcoll_main__"] = sys.modules["__main__"]
     return type("Comm", (base,), members)
 
 

@@ -101,7 +101,7 @@ def allreduce(self: Any, sendobj: Any, op: Any = mpi.SUM) -> Any:
 def why_declined(sendobj: Any, op: Any = mpi.SUM) -> str | None:
     ring_op, forms, array_kinds, *_ = _RULES.get(op.handle if type(op) is _Op else 0, _NO_RULE)
     form = forms.get(type(sendobj), DECLINED)
-    own = f"a {type(sendobj).__name__} that needs Python's own operator" if ring_op else OTHER_OP
+    own = f"this {type(sendobj).__name__} needs Python's own operator" if ring_op else OTHER_OP
     return own if (_form_of(sendobj, array_kinds) if form == _ASK else form) == DECLINED else None
 
 

@@ -51,7 +51,7 @@ def test_a_program_prints_the_same_and_gets_its_report(script):
     reasons = "2 a derived datatype, or one that NumPy lacks\n 1 another rank's arguments"
     assert f"Allgather 12 384 25%\n {reasons}\n" in report
     assert "Bcast 3 96 100%\n 3 MPI lets a rank run ahead\n" in report
-    assert re.search(r"allreduce 6 \d+ 50%\n 3 a list that needs Python's own operator", report)
+    assert re.search(r"allreduce 6 \d+ 50%\n 3 this list needs Python's own operator", report)
     with open("trace.json") as file:
         assert "Allgather" in {event["name"] for event in json.load(file)}
 
@@ -86,6 +86,10 @@ class Log:
 ODD_PROGRAMS = {
     "a call in __del__": f"{LAST_CALLS}log = Log(); world.Barrier()",
     "the first call in __del__": f"{LAST_CALLS}log = Log()",
+    "an exit handler on one rank": f"""{LAST_CALLS}
+import atexit, gc
+log = Log()
+atexit.register(gc.collect if rank else lambda: print(Log))""",
     "a call while MPI finalizes": f"""{LAST_CALLS}
 MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: Log()), 0)
 world.Barrier()
