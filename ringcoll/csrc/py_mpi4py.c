@@ -221,6 +221,7 @@ static Choice read_call(Transfer *self, Kind kind, PyObject *comm, PyObject *con
         Py_DECREF(place);
     }
     Message *send = is_in_place(given[0]) ? NULL : &self->send, *receive = &self->receive;
+    if (!send && kind == REDUCE_SCATTER_BLOCK && is_sequence(given[0])) return DECLINE;
     Choice choice = read_spec(receive, given[1], kind == ALLGATHERV || kind == ALLTOALLV, true);
     if (choice == CARRY && send) choice = read_spec(send, given[0], kind == ALLTOALLV, false);
     if (choice != CARRY) return choice;

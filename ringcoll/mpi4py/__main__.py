@@ -12,9 +12,10 @@ from ringcoll._launch import runner
 from ringcoll._transport.mpi.departures import after_leaving, notice_finalize
 from ringcoll._transport.mpi.library import world_of
 from ringcoll.mpi4py._classes import wrap_world
-from ringcoll.mpi4py._report import print_report, start_counting
+from ringcoll.mpi4py._report import print_report, start_counting, stop_counting
 
 _MPI = "mpi4py.MPI"
+_has_failed = False  # then the other ranks may be waiting for this one
 
 
 class _AfterImport:
@@ -51,10 +52,17 @@ def _take_over(reports: bool, mpi: Any) -> None:
     mpi.Finalize = leave_and_finalize
     if reports:
         start_counting(mpi)
-        after_leaving.append(partial(print_report, mpi, world_of(mpi)))
+        after_leaving.append(partial(_report, mpi))
+
+
+def _report(mpi: Any, may_wait: bool) -> None:
+    stop_counting(mpi)
+    if may_wait and not _has_failed:
+        print_report(world_of(mpi))
 
 
 def _main() -> None:
+    global _has_failed
     parser = argparse.ArgumentParser(
         prog="python -m ringcoll.mpi4py",
         usage="%(prog)s [--report] (SCRIPT | -m MODULE | -c CODE | -) [ARGUMENT ...]",
@@ -76,8 +84,7 @@ def _main() -> None:
     try:
         runner.main()
     except BaseException as error:
-        if not isinstance(error, SystemExit) or error.code:
-            after_leaving.clear()  # the other ranks may be waiting for this one
+        _has_failed = not isinstance(error, SystemExit) or bool(error.code)
         raise
 
 

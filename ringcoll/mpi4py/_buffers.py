@@ -137,11 +137,11 @@ def _unpack(
     try:
         return *_memory(buffer, datatype, is_written), counts, starts
     except ForMpi as error:
-        reason = error
+        reason = str(error)  # the error itself would keep the caller's arrays in a cycle
     # What mpi4py would not take either gets its error now, while the other ranks can be told.
     trial = mpi.COMM_SELF.Recv_init if is_written else mpi.COMM_SELF.Send_init
     trial([buffer, 0, datatype], mpi.COMM_SELF.Get_rank()).Free()
-    raise reason
+    raise ForMpi(reason)
 
 
 def _memory(buffer: Any, datatype: Any, is_written: bool) -> tuple[Array, np.dtype[Any]]:
@@ -167,5 +167,6 @@ def _array(buffer: Any) -> Array:
             return np.asarray(memoryview(buffer))
         with suppress(Exception):
             if buffer.__dlpack_device__()[0] == _HOST:
-                return np.from_dlpack(buffer)
+                # This excludes exporters before DLPack 1.0, some of which crash NumPy.
+                return np.from_dlpack(buffer, copy=False)
     raise ForMpi("a buffer that may not be in the host's memory")

@@ -84,6 +84,7 @@ class _Unloaded:
     def __get__(self, comm: object, owner: type) -> Any:
         from ringcoll.mpi4py._methods import load_methods
 
+        _keep_program()  # with `-m`, its package may have imported MPI first
         for name, method in load_methods().items():
             setattr(carrier_class(), name, method)
         return load_methods()[self._name].__get__(comm, owner)
@@ -133,15 +134,24 @@ def carrier_class() -> Any:
     }
     keep_originals()
     after_leaving.append(_stop_carrying)
-    # Under runpy, the program's globals would be collected before that on only some ranks.
-    sys.modules["__ringcoll_main__"] = sys.modules["__main__"]
+    _keep_program()
     return type("Comm", (base,), members)
 
 
-def _stop_carrying() -> None:
+def _keep_program() -> None:
+    """runpy drops its globals, so each rank would run their `__del__` at a moment of its own."""
+    main = sys.modules["__main__"]
+    sys.modules[f"__ringcoll_main_{id(main)}__"] = main
+
+
+def _stop_carrying(_: bool) -> None:
     """The rings have closed, but a `__del__` or a callback of MPI_Finalize may yet make calls."""
+    carrier, no_ring = carrier_class(), SimpleNamespace(call=None)
     for name in CARRIED:
-        delattr(carrier_class(), name)
+        delattr(carrier, name)
+    # For methods that the program has kept. A property hides each communicator's own value.
+    carrier._ringcoll = property(lambda _: no_ring, lambda *_: None)
+    carrier._ringcoll_is_ending = property(lambda _: True, lambda *_: None)
 
 
 @cache

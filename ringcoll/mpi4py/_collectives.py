@@ -42,6 +42,8 @@ def _allreduce(comm: Any, sendbuf: Any, recvbuf: Any, op: Any = mpi.SUM) -> Tran
 
 
 def _reduce_scatter_block(comm: Any, sendbuf: Any, recvbuf: Any, op: Any = mpi.SUM) -> Transfer:
+    if is_in_place(sendbuf) and isinstance(sendbuf, list | tuple):
+        raise ForMpi("IN_PLACE in a list, with which recvbuf is only the first block")
     x, out, ring_op = _terms(sendbuf, recvbuf, op, comm.size)
     if x is out:
         return Transfer(x, None, {"op": ring_op}, (x[: len(x) // comm.size],))

@@ -48,8 +48,10 @@ def _counted(mpi: Any, owner: Any, name: str) -> Callable[..., Any]:
     always = None if name in CARRIED else _why_never_carried(name)
 
     def counted(comm: Any, /, *args: Any, **kwargs: Any) -> Any:
-        method, _latest.went_to_mpi = getattr(super(owner, comm), name), False
-        start = perf_counter()
+        method = getattr(super(owner, comm), name)
+        if name not in vars(owner):  # the program has kept it until after the report
+            return method(*args, **kwargs)
+        _latest.went_to_mpi, start = False, perf_counter()
         result = method(*args, **kwargs)
         seconds, size, reason = perf_counter() - start, None, always
         if not reason:
@@ -96,10 +98,13 @@ def _wait_for_all(world: Any) -> None:
             seconds = None
 
 
-def print_report(mpi: Any, world: Any) -> None:
-    """All ranks call it. Later calls are not counted."""
+def stop_counting(mpi: Any) -> None:
     for kind, name in _collectives(mpi):
         delattr(class_for(kind), name)
+
+
+def print_report(world: Any) -> None:
+    """All ranks call it."""
     _wait_for_all(world)
     # Plain types, for a program that has given mpi4py another serializer.
     if not (tallies := world.gather({name: dict(counts) for name, counts in _tally.items()})):

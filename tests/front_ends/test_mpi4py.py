@@ -90,6 +90,16 @@ ODD_PROGRAMS = {
 import atexit, gc
 log = Log()
 atexit.register(gc.collect if rank else lambda: print(Log))""",
+    "an error that one rank has handled": f"""{LAST_CALLS}
+import sys
+log = Log()
+world.Barrier()
+if rank: sys.last_value = KeyError()  # as pytest does after an xfail""",
+    "a method that was kept": """
+class Log:
+    def __del__(self, add=world.allreduce, wait=world.Barrier): print(wait(), add(1))
+log = Log()
+world.Barrier()""",
     "a call while MPI finalizes": f"""{LAST_CALLS}
 MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: Log()), 0)
 world.Barrier()
@@ -113,6 +123,16 @@ def test_an_unusual_program_prints_the_same(case):
     plain, job = mpiexec(3, "-c", code), mpiexec(3, *FLAG, "--report", "-c", code)
     assert sorted(output_of(job).splitlines()) == sorted(output_of(plain).splitlines()) != []
     assert "summed over 3 ranks" in job.stderr and "Error" not in job.stderr
+
+
+@pytest.mark.slow
+def test_a_package_may_import_mpi_before_its_program_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (package := tmp_path / "package").mkdir()
+    (package / "__init__.py").write_text(HEAD)
+    program = HEAD + "world.Barrier()" + ODD_PROGRAMS["an exit handler on one rank"]
+    (package / "__main__.py").write_text(program)
+    assert output_of(mpiexec(3, *FLAG, "-m", "package")).count("closed 3") == 3
 
 
 @pytest.mark.slow

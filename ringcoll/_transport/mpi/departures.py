@@ -34,7 +34,7 @@ _forked = False
 # Meetings that some rank never came to. It may never come to MPI_Finalize either.
 timed_out: set[object] = set()
 before_leaving: list[Callable[[str], None]] = []  # each is given the reason
-after_leaving: list[Callable[[], None]] = []  # for a clean end; they may wait for all ranks
+after_leaving: list[Callable[[bool], None]] = []  # each is told whether it may wait for all ranks
 
 
 @cache
@@ -88,8 +88,8 @@ def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
         print("ringcoll: aborting the job, because a rank is still silent", file=sys.stderr)
         # MPI_Abort waits for the launcher, which may be on the far side of a broken network.
         signal.alarm(_ABORT_SECONDS)
-    while safe and not error and after_leaving:
-        after_leaving.pop()()
+    while after_leaving:
+        after_leaving.pop()(safe)
     return safe
 
 

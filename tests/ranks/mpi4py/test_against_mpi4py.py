@@ -83,9 +83,10 @@ def traffic(comm, length):
 class Spelling(random.Random):
     """One rank's buffers for one call. `memory` has every byte of them."""
 
-    def __init__(self, seed, code, derived):
+    def __init__(self, seed, code, derived, in_place):
         super().__init__(f"{seed} {RANK}")
-        self.code, self.derived, self.memory, self.is_for_mpi = code, derived, [], False
+        self.code, self.derived, self.in_place = code, derived, in_place
+        self.memory, self.is_for_mpi = [], False
 
     def buffer(self, length, is_written):
         """And whether mpi4py can tell its datatype."""
@@ -105,9 +106,12 @@ class Spelling(random.Random):
                 flat
             ), self.code != "l"
         if way == "dlpack":
-            # NumPy before 2.1 takes any such buffer for read-only.
-            self.is_for_mpi |= is_written and not np.from_dlpack(flat).flags.writeable
-            return OnlyDLPack(flat), self.code in "fd"
+            exporter = OnlyDLPack(flat)
+            if is_old := self.random() < 0.2:
+                exporter.__dlpack__ = lambda stream=None: flat.__dlpack__()
+            is_old |= np.lib.NumpyVersion(np.__version__) < "2.1.0"
+            self.is_for_mpi |= is_old and (is_written or not self.in_place)
+            return exporter, self.code in "fd"
         if way == "bytes":
             return flat.view(np.uint8).data, False
         others = {"subclass": flat.view(Subclass), "view": flat.data}
@@ -162,7 +166,7 @@ def draw_call(name, seed, made):
     counts = draw.choice([counts, counts, [count] * SIZE])
     is_unusual = draw.random() < 0.15
     is_derived = is_unusual and (draw if reduces else own).random() < 0.5
-    spell = Spelling(seed, code, made if is_derived else None)
+    spell = Spelling(seed, code, made if is_derived else None, in_place)
     spell.is_for_mpi = reduces and (is_unusual or (op[0] == "L" and code != "?"))
     options = {"op": made["op"] if is_unusual else getattr(MPI, op)} if reduces else {}
     if reduces and op == "SUM" and not is_unusual and own.random() < 0.5:
@@ -190,7 +194,7 @@ def draw_call(name, seed, made):
         kept = count if name.endswith("block") else counts[RANK]
         undefined = slice(spell.start + kept, spell.start + np.prod(shapes[1]))
     same_place = own.choice([MPI.IN_PLACE, MPI.IN_PLACE, None, [MPI.IN_PLACE, 0, MPI.BYTE]])
-    if name == "Reduce_scatter_block":  # where mpi4py counts the buffer wrongly for the list
+    if name == "Reduce_scatter_block":  # where the list means something else
         same_place = own.choice([MPI.IN_PLACE, None])
     arguments = {"sendbuf": same_place if in_place else send, "recvbuf": receive}
     positional = [arguments.pop(key) for key in list(arguments)[: own.choice([0, 1, 2, 2, 2])]]

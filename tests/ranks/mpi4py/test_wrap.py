@@ -1,10 +1,12 @@
 """What a wrapped communicator is, and what it does with invalid calls."""
 
+import gc
 import logging
 import operator
 import pickle
 import sys
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -119,6 +121,24 @@ def test_a_communicator_gets_no_ring_until_a_call_is_carried(comm):
     assert comm.bcast(RANK) == 0 and comm.scan(1) == RANK + 1
     comm.Ibarrier().Wait()
     assert comm.handle not in rc._ring._attachments
+
+
+def test_in_place_in_a_list_has_only_the_first_block_as_recvbuf(comm):
+    for _ in range(2):
+        x = np.arange(2.0 * SIZE * SIZE)
+        comm.Reduce_scatter_block([MPI.IN_PLACE, MPI.DOUBLE], x[: 2 * SIZE])
+        assert (x[: 2 * SIZE] == SIZE * (np.arange(2 * SIZE) + 2 * SIZE * RANK)).all()
+
+
+def test_a_call_that_goes_to_mpi_keeps_no_array(comm):
+    kept = weakref.ref(x := np.ones(1))
+    gc.disable()
+    try:
+        comm.Allreduce(MPI.IN_PLACE, [MPI.buffer(x), "d"])
+        del x
+        assert kept() is None
+    finally:
+        gc.enable()
 
 
 def test_a_root_may_run_ahead(comm):
