@@ -3,6 +3,7 @@
 import gc
 import logging
 import operator
+import os
 import pickle
 import sys
 import time
@@ -55,6 +56,8 @@ def test_its_docstring(needs):
 
 @pytest.mark.parametrize("way", DERIVED)
 def test_a_derived_communicator_keeps_its_kind_and_is_carried(way):
+    if way == "Create_dist_graph" and "MPIR_CVAR_NUM_CLIQUES" in os.environ:
+        pytest.skip("on pretend hosts, MPICH's own call hangs")
     plain, ours = DERIVED[way](world), DERIVED[way](wrap(world))
     kinds = MPI.Intracomm, MPI.Topocomm, MPI.Cartcomm, MPI.Graphcomm, MPI.Distgraphcomm
     assert [isinstance(ours, kind) for kind in kinds] == [isinstance(plain, k) for k in kinds]
