@@ -176,7 +176,7 @@ bool adopt(Description *self) {
     Py_ssize_t bytes = 8 * (words + self->news.count - packed);
     uint64_t key = mix_words(mix(HASH_START, words[KIND]), packed, bytes / 8);
     if (!self->example || key != self->example_key)
-        replace(&self->example, PyObject_CallMethod(self->plans.python, "example", "iy#", (int)words[KIND], packed, bytes));
+        replace(&self->example, PyObject_CallMethod(self->plans.python, "example", "iN", (int)words[KIND], new_bytes(packed, bytes)));
     self->example_key = key;
     release_side(&self->operands, INPUT);
     if (!self->example || !read_side(self, self->example, INPUT)) return false;

@@ -1,7 +1,6 @@
 /* What the files that face Python share. */
 #pragma once
 
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <structmember.h>
 
@@ -20,6 +19,9 @@
 /* Python 3.12's leaves out the new reference, which 3.11 needs from the same abi3 wheel. */
 #undef Py_RETURN_NONE
 #define Py_RETURN_NONE return Py_NewRef(Py_None)
+
+/* In place of the format "y#", which fails on 3.11 and 3.12 in a wheel that a later Python has built. */
+static inline PyObject *new_bytes(const void *data, Py_ssize_t bytes) { return PyBytes_FromStringAndSize(data, bytes); }
 
 #define FASTCALL(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
 #define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))function, flags, NULL}

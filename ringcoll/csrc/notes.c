@@ -57,7 +57,7 @@ static bool read_mailboxes(Description *self, const Host *host) {
 
 static bool ask_for_news(Description *self, PyObject *runner) {
     Py_ssize_t words = self->plan->joins || self->plan->is_root ? self->note.count : 1;
-    PyObject *news = PyObject_CallMethod(runner, "read_news", "y#", (const char *)self->note.items, 8 * words);
+    PyObject *news = PyObject_CallMethod(runner, "read_news", "N", new_bytes(self->note.items, 8 * words));
     self->news.count = 0;
     bool read = news && news != Py_None && append_words(&self->news, PyBytes_AsString(news), PyBytes_Size(news) / 8);
     Py_XDECREF(news);

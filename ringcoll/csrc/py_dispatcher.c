@@ -215,8 +215,8 @@ static PyObject *describe_only(Dispatcher *self, PyObject *const *args, Py_ssize
     const char *news = parse(&arguments, args + 1, given - 1, keywords) ? memory_of(args[0], &bytes) : NULL;
     PyObject *answer = NULL;
     if (news && describe(call, &arguments) && append_words(&call->news, news, bytes / 8) && bind_call(call, false))
-        answer = Py_BuildValue("y#y#N", (char *)&call->opening.digest, (Py_ssize_t)sizeof(Digest), call->opening.note,
-                               (Py_ssize_t)call->opening.note_bytes, work_for_python(call));
+        answer = Py_BuildValue("NNN", new_bytes(&call->opening.digest, sizeof(Digest)),
+                               new_bytes(call->opening.note, call->opening.note_bytes), work_for_python(call));
     release_description(call);
     return answer || PyErr_Occurred() ? answer : Py_NewRef(Py_None);
 }

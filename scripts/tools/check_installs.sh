@@ -21,6 +21,7 @@ check() {
     # The hook for torch is what sets this variable to True.
     ringcoll torchrun --no-python python -c 'import os; assert os.environ["TORCHELASTIC_USE_AGENT_STORE"] == "True"'
     ringcoll run -n 2 -x RINGCOLL_LINK=mpi python -c 'import ringcoll as rc; any(rc.barrier() for _ in range(100_000))'
+    ringcoll run -n 2 -x RINGCOLL_LINK=mpi python -c 'import ringcoll as rc, numpy; rc.broadcast(None if rc.rank() else numpy.ones(2))'
     ringcoll run -n 2 python -c 'import sys, ringcoll as rc; assert rc.stats().link == sys.argv[1], rc.stats()' "$2"
     pip uninstall --quiet --yes ringcoll
     echo "$1: ok"
