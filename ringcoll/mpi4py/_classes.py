@@ -24,6 +24,8 @@ _DERIVING = (
     *("Create_graph", "Create_dist_graph", "Create_dist_graph_adjacent"),
 )
 _KINDS = ("Cartcomm", "Graphcomm", "Distgraphcomm", "Topocomm", "Intracomm")
+# A communicator's `_ringcoll` while it has no ring: it may yet get one, or it may not.
+_UNCONNECTED, _ENDING = SimpleNamespace(call=None), SimpleNamespace(call=None, is_ending=True)
 
 
 def wrap(comm: Comm) -> Comm:
@@ -105,16 +107,17 @@ def _reduce(comm: Any) -> Any:
 
 def _freeing(method: Callable[[Any], None]) -> Callable[[Any], None]:
     """An attribute's callback may make a call, which must not give the communicator a new ring."""
-    no_ring, spares_world = SimpleNamespace(call=None), method.__name__ == "free"
+    spares_world = method.__name__ == "free"
+    during, after = _ENDING, _UNCONNECTED  # a `__del__` may outlive this module's globals
 
     @wraps(method)
     def free(comm: Any) -> None:
         try:
-            comm._ringcoll, comm._ringcoll_is_ending = no_ring, True
+            comm._ringcoll = during
             if not (spares_world and comm._ringcoll_is_world):
                 method(comm)
         finally:
-            comm._ringcoll_is_ending = False
+            comm._ringcoll = after
 
     return free
 
@@ -126,9 +129,8 @@ def carrier_class() -> Any:
     members: dict[str, Any] = {
         "__new__": _new,
         "__reduce__": _reduce,
-        "_ringcoll": SimpleNamespace(call=None),
+        "_ringcoll": _UNCONNECTED,
         "_ringcoll_is_world": False,
-        "_ringcoll_is_ending": False,
         **{name: _freeing(getattr(base, name)) for name in ("Free", "free", "Disconnect")},
         **{name: _Unloaded(name) for name in CARRIED},
     }
@@ -146,12 +148,11 @@ def _keep_program() -> None:
 
 def _stop_carrying(_: bool) -> None:
     """The rings have closed, but a `__del__` or a callback of MPI_Finalize may yet make calls."""
-    carrier, no_ring = carrier_class(), SimpleNamespace(call=None)
+    carrier, ending = carrier_class(), _ENDING
     for name in CARRIED:
         delattr(carrier, name)
     # For methods that the program has kept. A property hides each communicator's own value.
-    carrier._ringcoll = property(lambda _: no_ring, lambda *_: None)
-    carrier._ringcoll_is_ending = property(lambda _: True, lambda *_: None)
+    carrier._ringcoll = property(lambda _: ending, lambda *_: None)
 
 
 @cache

@@ -39,7 +39,7 @@ def barrier_for(name: str, form: Form = Form.DECLINED) -> Function:
 
 def connect(comm: Any, label: str) -> Callable[..., Any] | None:
     """The ring's `call`, or None if the communicator is to have no ring."""
-    if not comm or comm._ringcoll_is_ending or (size := comm.Get_size()) == 1:
+    if not comm or hasattr(comm._ringcoll, "is_ending") or (size := comm.Get_size()) == 1:
         return None
     comm._ringcoll_place = comm.Get_rank(), size
     comm._ringcoll = attachment_of(comm, label)
