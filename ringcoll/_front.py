@@ -21,18 +21,19 @@ from ringcoll._errors import is_in_step, log, mark_in_step, name_ranks, summariz
 from ringcoll._extension import native
 from ringcoll._health.deadlines import MpiLabel
 from ringcoll._ops import Op
-from ringcoll._ring import Ring, attachment_of, communicator_for, mpi_comm_of
+from ringcoll._origins import is_mpi_world
+from ringcoll._ring import Ring, attachment_of, communicator_for, mpi_comm_of, ring_of_members
 from ringcoll._runtime.callbacks import current_origin, run_from
 from ringcoll._runtime.clock import awake_seconds
-from ringcoll._runtime.launcher import parent_place
+from ringcoll._runtime.launcher import torchrun_place
 from ringcoll._runtime.lock import Lock
 from ringcoll._settings import Settings, read_settings
 from ringcoll._trace.recorder import recorder
 from ringcoll._trace.streams import start_stream, stop_stream
-from ringcoll._transport.mpi.communicators import comm_of_members
-from ringcoll._transport.mpi.library import allows_threads, launched_size, load_mpi
+from ringcoll._transport.messages import Delivery, Messages
+from ringcoll._transport.mpi.library import allows_threads, load_mpi
 from ringcoll._transport.mpi.members import meet_members
-from ringcoll._transport.mpi.messages import Delivery, Messages
+from ringcoll._transport.shared_files import Unavailable
 from ringcoll._transport.topology import Topology
 
 Result = TypeVar("Result")
@@ -70,13 +71,6 @@ def follow(ring: Ring, method: Callable[[], None]) -> None:
     method()
 
 
-def ring_of_members(parent: object, members: list[int], **settings: Any) -> Ring:
-    """A ring of some of `parent`'s ranks, in the order given. Only they call this, once
-    they have met: MPI would wait for a late one without a word."""
-    with comm_of_members(mpi_comm_of(parent), members) as comm:
-        return Ring(comm, **settings)
-
-
 def meet_in_world(members: list[int], label: str, **settings: Any) -> None:
     """Return once all these ranks have called this. Unlike `ring_of_members`, it has a deadline."""
     meet_members(members, read_settings(settings), label)
@@ -84,7 +78,7 @@ def meet_in_world(members: list[int], label: str, **settings: Any) -> None:
 
 def messages_of(ring: Ring) -> Messages:
     core = ring._communicator
-    return Messages(ring._rendezvous.notices, core.monitor, core.connection.waiter, core.give_up)
+    return Messages(ring._rendezvous.carrier(), core.monitor, core.connection.waiter, core.give_up)
 
 
 def split_for(function: Function, shape: Shape, ranks: int, **options: Any) -> Split:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections.abc import Callable, Container, Mapping
 from functools import partial
@@ -11,11 +12,13 @@ from ringcoll._calls.functions import Function
 from ringcoll._communicator import Communicator, Stats
 from ringcoll._errors import CALL_RESET, RESETTING, RingError, is_in_step, summarize
 from ringcoll._health.notices import Left
-from ringcoll._runtime.launcher import parent_place
+from ringcoll._origins import in_store, in_torchrun_job
+from ringcoll._runtime.launcher import parent_place, torchrun_place
 from ringcoll._runtime.lock import Lock
-from ringcoll._transport.mpi.communicators import intracomm, when_freed
-from ringcoll._transport.mpi.notices import MpiNotices
+from ringcoll._transport.interfaces import Rendezvous
+from ringcoll._transport.mpi.communicators import comm_of_members, intracomm, when_freed
 from ringcoll._transport.mpi.rendezvous import MpiRendezvous
+from ringcoll._transport.store.rendezvous import StoreRendezvous
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -89,10 +92,45 @@ class Ring:
             "levels": levels,
             "single_copy": single_copy,
         }
-        self._followers: list[weakref.WeakMethod[Callable[[], None]]] = []  # to call after a reset
-        self._connect(MpiRendezvous(mpi_comm_of(comm)), settings, "Ring()")
-        self._first: MpiNotices = self._rendezvous.notices
-        _rings[self] = self._communicator.name
+        self._make(_rendezvous_on(comm), settings, "Ring()")
+
+    @classmethod
+    def from_store(
+        cls, store: str | os.PathLike[str] | Any, rank: int, size: int, **settings: Any
+    ) -> Self:
+        """A ring of processes on one host, however they were started. It loads no MPI.
+
+        Parameters
+        ----------
+        store : path or torch.distributed.Store
+            Where the ranks find each other: a folder, which is made if it is missing, or any
+            object with the `append` and `compare_set` of torch's stores. Rings may use it in turn.
+        rank, size : int
+            This process's number, from 0, and how many there are.
+        **settings
+            Those of `Ring`.
+
+        Raises
+        ------
+        TypeError, ValueError, OSError
+            For bad arguments, or a folder that cannot be used.
+        MismatchError
+            If two processes have the same rank, or the sizes or the settings differ.
+        RingError
+            If a rank does not come, or the ranks cannot share memory.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder, rc.Ring.from_store(folder, 0, 1) as ring:
+        ...     rc.size(ring)
+        1
+        """
+        if unknown := settings.keys() - cls.__init__.__kwdefaults__:  # type: ignore[operator]
+            raise TypeError(
+                f"Ring.from_store() got an unexpected keyword argument {min(unknown)!r}"
+            )
+        return cls._on(in_store(store, rank, size), settings, "Ring.from_store()")
 
     @property
     def stats(self) -> Stats:
@@ -115,26 +153,32 @@ class Ring:
         finally:
             self.close()
 
-    def _connect(self, rendezvous: MpiRendezvous, given: Mapping[str, object], label: str) -> None:
+    @classmethod
+    def _on(cls, rendezvous: Rendezvous, given: Mapping[str, object], label: str) -> Self:
+        ring = cls.__new__(cls)
+        ring._make(rendezvous, given, label)
+        return ring
+
+    def _make(self, rendezvous: Rendezvous, given: Mapping[str, object], label: str) -> None:
+        self._followers: list[weakref.WeakMethod[Callable[[], None]]] = []  # to call after a reset
+        self._connect(rendezvous, given, label)
+        _rings[self] = self._communicator.name
+
+    def _connect(self, rendezvous: Rendezvous, given: Mapping[str, object], label: str) -> None:
         with rendezvous:
             communicator = Communicator(rendezvous, given, label)
-            if hasattr(self, "_first"):
-                rendezvous.notices.keep(self._first)
             finalizer = weakref.finalize(self, communicator.close)
             finalizer.atexit = False
         self._communicator, self._rendezvous, self._finalizer = communicator, rendezvous, finalizer
 
     def _reset(self) -> None:
-        """The ranks meet on the first private communicator. The user's may have been freed, and an
-        interrupted reset may have left them with different later ones."""
         old, finalizer = self._communicator, self._finalizer
         old.halt(RESETTING)
 
         def away() -> dict[int, Left]:
             return {r: left for r, left in old.monitor.away().items() if left.reason != RESETTING}
 
-        rendezvous = MpiRendezvous(self._first.comm, resets=True, away=away)
-        self._connect(rendezvous, old.settings._asdict(), "reset")
+        self._connect(self._rendezvous.for_reset(away), old.settings._asdict(), "reset")
         old.close(RESETTING)
         finalizer.detach()
         for follower in self._followers:
@@ -143,7 +187,7 @@ class Ring:
 
 
 class _Attachment:
-    """Where an MPI communicator keeps its ring."""
+    """Where an MPI communicator, or the world, keeps its ring."""
 
     def __init__(self) -> None:
         self.communicator: Communicator | None = None
@@ -151,7 +195,9 @@ class _Attachment:
         self._connecting = Lock()
         self._never_made: tuple[str, list[int]] | None = None  # why, and the ranks at fault
 
-    def connect(self, comm: MPI.Intracomm, label: str, resets: bool = False) -> Communicator:
+    def connect(
+        self, rendezvous: Callable[[], Rendezvous], label: str, resets: bool
+    ) -> Communicator:
         with self._connecting:
             if self._never_made and not resets:
                 reason, ranks = self._never_made
@@ -159,8 +205,8 @@ class _Attachment:
                 raise RingError(message, ranks)
             if not self.communicator:
                 self._never_made = None
-                with MpiRendezvous(comm, resets) as rendezvous:
-                    self.communicator = Communicator(rendezvous, {}, label)
+                with rendezvous() as meeting:
+                    self.communicator = Communicator(meeting, {}, label)
             self.call = self.communicator.call
             return self.communicator
 
@@ -196,14 +242,36 @@ def mpi_comm_of(comm: object) -> MPI.Intracomm:
     if not isinstance(comm, Ring):
         return intracomm(comm)
     comm._communicator.life.check_open()
+    if not isinstance(comm._rendezvous, MpiRendezvous):
+        raise RingError("this needs an MPI communicator, and the ring was made without MPI")
     return comm._rendezvous.comm
+
+
+def _rendezvous_on(comm: object, members: list[int] | None = None) -> Rendezvous:
+    """For a new Ring. Only one that has no MPI takes `members`."""
+    if isinstance(comm, Ring) and isinstance(parent := comm._rendezvous, StoreRendezvous):
+        comm._communicator.life.check_open()
+        ranks = members or list(range(parent.ranks))
+        return parent.for_members(ranks, comm._communicator.monitor.away)
+    if comm is None and torchrun_place():
+        return in_torchrun_job("Ring")
+    return MpiRendezvous(mpi_comm_of(comm))
+
+
+def ring_of_members(parent: object, members: list[int], **settings: Any) -> Ring:
+    """A ring of some of `parent`'s ranks, in the order given. Only they call this, once
+    they have met: MPI would wait for a late one without a word."""
+    if isinstance(parent, Ring) and not parent._rendezvous.has_mpi:
+        return Ring._on(_rendezvous_on(parent, members), settings, "Ring()")
+    with comm_of_members(mpi_comm_of(parent), members) as comm:
+        return Ring(comm, **settings)
 
 
 def place_in(comm: object) -> tuple[int, int]:
     """This process's rank, and how many there are. It waits for no other rank."""
     if isinstance(comm, Ring):
         return comm._communicator.rank, comm._communicator.size
-    if comm is None and (place := parent_place()):
+    if comm is None and (place := parent_place() or torchrun_place()):
         return place
     return (parent := intracomm(comm)).rank, parent.size
 
@@ -232,7 +300,8 @@ def reset_ring(comm: object) -> None:
     if isinstance(comm, Ring):
         comm._reset()
         return
-    if attachment := _attachments.get(intracomm(comm).handle):
+    has_no_mpi = comm is None and torchrun_place()
+    if attachment := world if has_no_mpi else _attachments.get(intracomm(comm).handle):
         attachment.drop()
     _connect(comm, attachment, "reset", resets=True)
 
@@ -255,19 +324,24 @@ def start_afresh(names: Container[str]) -> None:
 def _connect(
     comm: object, attachment: _Attachment | None, label: str, resets: bool = False
 ) -> Communicator:
-    parent = None
+    rendezvous: Callable[[], Rendezvous] | None = None
     try:
+        if comm is None and torchrun_place():
+            meeting = in_torchrun_job("reset" if resets else "world")
+            return world.connect(rendezvous := lambda: meeting, label, resets)
         parent = intracomm(comm)
+        rendezvous = partial(MpiRendezvous, parent, resets)
         with _attaching:
             attachment = _attachments.get(parent.handle)
             if attachment is None:
-                attachment = world if parent == intracomm(None) else _Attachment()
+                is_world = parent == intracomm(None) and not torchrun_place()
+                attachment = world if is_world else _Attachment()
                 when_freed(parent, partial(_detach, parent.handle))
                 _attachments[parent.handle] = attachment
-        return attachment.connect(parent, label, resets)
+        return attachment.connect(rendezvous, label, resets)
     except BaseException as error:
         # The other ranks may yet finish this attempt, and pair their first call with the second.
-        lacks_mpi = parent is None and isinstance(error, RingError)
-        if attachment and not (lacks_mpi or is_in_step(error)):
+        cannot_start = rendezvous is None and isinstance(error, RingError)
+        if attachment and not (cannot_start or is_in_step(error)):
             attachment.give_up(error)
         raise

@@ -5,6 +5,7 @@ They travel only when something is slow or over, so a healthy call pays nothing 
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from typing import NoReturn
 
 from ringcoll._errors import RingTimeoutError, summarize
 from ringcoll._health.deadlines import Activity
@@ -61,12 +62,22 @@ class Monitor:
 
     def check(self, peer: int | None) -> None:
         self.life.check_open()
-        away, call = self.away(answer=True, peer=peer), self.activity().call
-        gone = {rank: left.reason for rank, left in away.items() if left.calls < call}
+        away, (call, _, transferring) = self.away(answer=True, peer=peer), self.activity()
+        # One that died in a transfer may have done its part. If not, some rank waits for it.
+        gone = {
+            rank: reason
+            for rank, (calls, reason) in away.items()
+            if (not transferring or rank == peer if calls is None else calls < call)
+        }
         # Ranks that leave because of a failure say what it was first.
         if gone and not self._heard:
             self._verdict = Broken.by_leaving(gone)
         self._raise(self._heard or self._verdict)
+
+    def fail(self, verdict: Broken, label: str | None = None) -> NoReturn:
+        """This rank has found others at fault. `blame` will name them, and not this rank."""
+        self._verdict = verdict
+        raise verdict.error(label or self.activity().label)
 
     def check_unbroken(self) -> None:
         """What a rank sent before it gave up must not make another's call succeed."""

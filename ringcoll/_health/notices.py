@@ -23,7 +23,7 @@ class Waiting(NamedTuple):
 
 
 class Left(NamedTuple):
-    calls: int  # how many it completed
+    calls: int | None  # how many it completed, unless it died
     reason: str
 
 

@@ -8,6 +8,7 @@ import os
 import threading
 from _thread import start_new_thread
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 from threading import get_ident
 from typing import Any, NamedTuple
@@ -86,3 +87,5 @@ class _CallbackThread:
 
 
 callback_thread = _CallbackThread()
+# A forked child has no such thread, and may need one for rings of its own.
+os.register_at_fork(after_in_child=partial(_CallbackThread.__init__, callback_thread))

@@ -6,12 +6,13 @@ import sys
 import zlib
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 HELPER = (
     "this process is a fork or helper of a rank, such as a pool's or a DataLoader's worker, "
-    "and only the rank itself can use MPI"
+    "and only the rank itself can use its rings and MPI"
 )
 
 # By the variable for the size. The innermost launcher is first: mpiexec may run in a Slurm step.
@@ -20,8 +21,14 @@ _LAUNCHERS = {
     "PMI_SIZE": ("PMI_RANK", "a PMI launcher (MPICH's or Intel MPI's mpiexec, or srun)"),
     "SLURM_STEP_NUM_TASKS": ("SLURM_PROCID", "srun"),
 }
+_OF_A_JOB = (
+    *("PMI_", "PMIX_NAMESPACE", "HYDI_", "OMPI_COMM_WORLD_"),
+    *("SLURM_STEP_ID", "TORCHELASTIC_RUN_ID"),
+)
 # A rank sets this for the processes that it starts, which inherit its launcher's variables too.
 _PARENT = "_RINGCOLL_PARENT"
+# `ringcoll exec` sets this. There may be no MPI library, whatever the launcher.
+EXEC_VARIABLE = "_RINGCOLL_EXEC"
 _STARTS_HELPER = re.compile(r"(import sys; )?from multiprocessing\.(spawn|forkserver) import")
 
 _forked_from: tuple[int, int] | None = None
@@ -63,6 +70,25 @@ def world_name() -> str | None:
     return None
 
 
+def srun_offers_no_mpi() -> bool:
+    """Whether srun has started a step on one host, with no PMI for MPI to join its ranks by."""
+    names = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK"
+    return os.environ.get("SLURM_STEP_NUM_NODES") == "1" and not any(map(os.environ.get, names))
+
+
+def torchrun_place() -> tuple[int, int] | None:
+    """The rank and size, if torchrun is the innermost launcher. `ringcoll torchrun` is MPI's."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return None
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    place = launched() if "OMPI_COMM_WORLD_SIZE" in os.environ or under_hydra() else None
+    if place and (place.size > 1 or size == "1"):
+        return None
+    if size == "1" and not find_spec("ringcoll._native"):  # only MPI can then make a ring
+        return None
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else None
+
+
 def torch_world_size() -> int:
     """How many ranks torch, or a launcher of its kind, takes this job to have."""
     dist: Any = sys.modules.get("torch.distributed")
@@ -78,15 +104,17 @@ def torch_world_size() -> int:
 
 
 def claim_rank(rank: int, size: int) -> None:
-    """This process has started MPI, so those that it starts are helpers."""
+    """This process has joined its job, so those that it starts are helpers."""
     global _own_place
+    if not _own_place:
+        os.register_at_fork(after_in_child=note_fork)
     _own_place = rank, size
-    if launched():
+    if launched() or torchrun_place():
         os.environ[_PARENT] = f"{_launch_digest()} {rank} {size}"
 
 
 def note_fork() -> None:
-    """This process is a fork of one that has started MPI."""
+    """This process is a fork of one that has started MPI, or has joined its job."""
     global _forked_from
     place = launched()
     _forked_from = _own_place or (place[:2] if place else (0, 1))
@@ -96,17 +124,23 @@ def parent_place() -> tuple[int, int] | None:
     """In a helper process, the rank and size of the rank that it belongs to."""
     if _forked_from or _own_place:
         return _forked_from
-    if not (place := launched()):
+    if not (place := torchrun_place() or launched()):
         return None
     digest, *parent = os.environ.get(_PARENT, "").split(" ")
     if digest == _launch_digest():  # or else a rank has launched a job of its own
         return int(parent[0]), int(parent[1])
-    return place[:2] if _in_multiprocessing_child() and "mpi4py.MPI" not in sys.modules else None
+    if not _in_multiprocessing_child():
+        return None
+    if torchrun_place():
+        # It starts a function's ranks by multiprocessing too, and sets their variables afterwards.
+        is_helper = b"TORCHELASTIC_RUN_ID=" in Path("/proc/self/environ").read_bytes()
+    else:
+        is_helper = "mpi4py.MPI" not in sys.modules
+    return place[:2] if is_helper else None
 
 
 def _launch_digest() -> str:
-    prefixes = ("PMI_", "PMIX_NAMESPACE", "HYDI_", "OMPI_COMM_WORLD_", "SLURM_STEP_ID")
-    variables = sorted(item for item in os.environ.items() if item[0].startswith(prefixes))
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(_OF_A_JOB))
     return str(zlib.crc32(ascii(variables).encode()))
 
 

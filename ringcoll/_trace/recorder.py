@@ -1,6 +1,7 @@
 """Records this rank's calls while there is a sink for them, and sends them on from a thread."""
 
 import atexit
+import os
 import threading
 import time
 import zlib
@@ -8,6 +9,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from ringcoll._runtime.launcher import parent_place
 from ringcoll._runtime.lock import Lock
 from ringcoll._trace import pipe
 from ringcoll._trace.records import DONE, FAILED, UNFINISHED, Batch, CallRecord, Span
@@ -45,7 +47,7 @@ class Recorder:
     def identify(self, members: list[int], rank: int) -> RingId:
         """For a ring about to be made. Its members make their rings in one order, and so agree."""
         self._rank = members[rank]
-        if sink := pipe.accept():
+        if not parent_place() and (sink := pipe.accept()):
             self.add(sink)
         digest = zlib.crc32(repr(members).encode())
         self._made[digest] += 1
@@ -125,6 +127,11 @@ class Recorder:
             for sink in self.sinks:
                 sink.send(data)
 
+    def disown(self) -> None:
+        """In a forked child, whose own rings are no part of the job's trace."""
+        self._lock, self._thread = Lock(), None
+        self.sinks.clear()
+
     def _now(self) -> float:
         return time.monotonic() + self._epoch
 
@@ -149,3 +156,4 @@ class Recorder:
 
 
 recorder = Recorder()
+os.register_at_fork(after_in_child=recorder.disown)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NoReturn
 
 from ringcoll._algorithms.steps import Position
-from ringcoll._errors import RingError, log
+from ringcoll._errors import log
 from ringcoll._extension import native
 from ringcoll._health.deadlines import Waiter
 from ringcoll._health.monitor import Monitor
@@ -35,8 +35,10 @@ class Connection:
         self.position = Position(rendezvous.rank, hosts)
         self.waiter = Waiter(monitor, settings, rendezvous.progress(topology.crowded))
         try:
-            self._share_memory(rendezvous, settings)
+            self._share_memory(rendezvous, monitor, settings)
         except Unavailable as cause:
+            if not rendezvous.has_mpi:
+                self._refuse(rendezvous, "a ring without MPI needs shared memory", cause)
             if settings.link == "shm":
                 self._refuse(rendezvous, "link (RINGCOLL_LINK) is shm", cause)
             self.why_no_shm = why = str(cause)
@@ -54,16 +56,16 @@ class Connection:
             memory.methods = methods_for(settings, not self.why_no_single_copy)
             memory.keeps_segments = bool(settings.segment_bytes)
 
-    def _share_memory(self, rendezvous: Rendezvous, settings: Settings) -> None:
+    def _share_memory(self, rendezvous: Rendezvous, monitor: Monitor, settings: Settings) -> None:
         hosts, neighbours = len(self.topology.hosts), self.topology.neighbours
         if settings.link == "mpi":
+            if not rendezvous.has_mpi:
+                raise Unavailable("link (RINGCOLL_LINK) is mpi")
             return
         if 1 < hosts == rendezvous.ranks:
             raise Unavailable("no two ranks are on one host")
         limits = limits_for(rendezvous.ranks, settings, all_shm=hosts == 1)
-        self.memory = share_memory(
-            rendezvous.share, rendezvous.rank, neighbours, limits, self.waiter
-        )
+        self.memory = share_memory(rendezvous.share, monitor, neighbours, limits, self.waiter)
         self.single_host_memory = self.memory if hosts == 1 else None
 
     def _allow_single_copy(self, rendezvous: Rendezvous, settings: Settings) -> None:
@@ -76,4 +78,4 @@ class Connection:
     def _refuse(self, rendezvous: Rendezvous, demand: str, cause: Unavailable) -> NoReturn:
         if self.memory:
             self.memory.close()
-        rendezvous.fail_together(RingError(f"{demand}, but {cause}", cause.ranks))
+        rendezvous.fail_together(Unavailable(f"{demand}, but {cause}", cause.ranks))

@@ -1,18 +1,21 @@
-"""What a ring needs of the world outside its process. The third is `Notices`, in _health/."""
+"""What a ring needs of the world outside its process. One more, `Notices`, is in _health/."""
 
-from collections.abc import Sequence
-from typing import Any, NoReturn, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn, Protocol, Self
 
 from ringcoll._algorithms.schedule import Schedule
 from ringcoll._algorithms.steps import Position
-from ringcoll._health.deadlines import Progress, Waiter
+from ringcoll._arrays.elements import Array
+from ringcoll._health.deadlines import Pollable, Progress, Waiter
 from ringcoll._health.monitor import Monitor
-from ringcoll._health.notices import Notices
+from ringcoll._health.notices import Left, Notices
 from ringcoll._kernels.work import Work
 from ringcoll._settings import Settings
 
 # Buffers, and who sends a segment to each.
 Receives = tuple[Sequence[memoryview], Sequence[int]]
+# Gives the ranks that are known not to come.
+Away = Callable[[], dict[int, Left]]
 
 
 class FarChannel(Protocol):
@@ -65,14 +68,47 @@ class Opening(Protocol):
     def close(self) -> None: ...
 
 
+class Envelope(NamedTuple):
+    sender: int
+    tag: int
+    contents: str
+    fetch: Callable[[], tuple[Array, list[Pollable]]]  # the body, and the requests that fill it
+
+
+class Carrier(Protocol):
+    """Tagged messages between two ranks, outside the collectives. No method waits."""
+
+    allows_threads: bool
+    on_stop: list[Callable[[], None]]  # called once the ring takes no more messages
+
+    @property
+    def failure(self) -> type[Exception]:
+        """What its requests may raise."""
+
+    def send(self, data: Array, contents: str, target: int, tag: int) -> Iterable[Pollable]:
+        """It copies `data`. The message may not start until its requests have been listed."""
+
+    def arrival(self) -> Envelope | None: ...
+
+    def finish_later(self, requests: Iterable[Any]) -> None:
+        """For requests that nothing waits for any more."""
+
+
 class Rendezvous(Protocol):
-    """How the ranks of a new ring find each other, and what they then have between them."""
+    """How the ranks of a new ring find each other, and what they then have between them.
+
+    Make the ring inside a `with` block, so that the others hear of an error at any point.
+    """
 
     rank: int
     ranks: int
     members: list[int]  # their numbers in the job
     allows_threads: bool
     may_pretend: bool  # that one machine is several hosts
+    has_mpi: bool  # without which a ring needs shared memory
+
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None: ...
 
     def meet(self, settings: Settings, label: str) -> Notices:
         """Wait for all ranks, until the settings' deadline. It comes before the other methods."""
@@ -86,6 +122,10 @@ class Rendezvous(Protocol):
     def fail_together(self, error: Exception) -> NoReturn:
         """Every rank is doing the same, so they can try again."""
 
+    def for_reset(self, away: Away) -> "Rendezvous":
+        """The same ranks' next, whatever has become of this one's ring."""
+
+    def carrier(self) -> Carrier: ...
     def progress(self, crowded: bool) -> Progress: ...
     def channel(self, waiter: Waiter, buffer_bytes: int) -> FarChannel: ...
     def opening(

@@ -77,7 +77,7 @@ def raise_failures(answers: list[Any]) -> list[Any]:
 
 
 def _create(files: ExitStack, size: int) -> tuple[str, int, int]:
-    file = native.anonymous_file()
+    file = native.anonymous_file("ringcoll")
     files.callback(os.close, file)
     os.fchmod(file, 0o600)
     os.ftruncate(file, size)

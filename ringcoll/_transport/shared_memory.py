@@ -15,19 +15,20 @@ import numpy as np
 
 from ringcoll._algorithms.choose import LINE_BYTES, Limits
 from ringcoll._algorithms.schedule import Schedule
-from ringcoll._errors import PeerError
 from ringcoll._extension import native
 from ringcoll._health.deadlines import Waiter
+from ringcoll._health.monitor import Monitor
+from ringcoll._health.notices import Broken
 from ringcoll._kernels.work import Work
 from ringcoll._runtime.memory import overcommits
 from ringcoll._transport.shared_files import Share, describe, map_together, raise_failures
 
 
 def share_memory(
-    share: Share, rank: int, host: tuple[int, ...], limits: Limits, waiter: Waiter
+    share: Share, monitor: Monitor, host: tuple[int, ...], limits: Limits, waiter: Waiter
 ) -> native.SharedMemory:
     """All ranks get their host's, or all raise Unavailable."""
-    sizes = limits.fold_bytes, limits.buffer_bytes, limits.segment_bytes
+    rank, sizes = monitor.rank, (limits.fold_bytes, limits.buffer_bytes, limits.segment_bytes)
     size, place = native.share_bytes(len(host), *sizes) if native else 0, host.index(rank)
     own = None if overcommits() else range(place * size, (place + 1) * size)
     mapping = map_together(share, rank, host[0], len(host) * size, own)
@@ -41,7 +42,7 @@ def share_memory(
         spins=waiter.memory_spins,
         probe=waiter.progress.probe,
         idle=waiter.idle,
-        cannot_read=_cannot_read,
+        cannot_read=partial(_cannot_read, monitor),
     )
 
 
@@ -60,12 +61,12 @@ def allow_single_copy(memory: native.SharedMemory, share: Share) -> None:
     memory.set_pids(tuple(pid for pid, _, _ in tokens))
 
 
-def _cannot_read(rank: int, error: int) -> None:
-    raise PeerError(
+def _cannot_read(monitor: Monitor, rank: int, error: int) -> None:
+    reason = (
         f"rank {rank}'s memory could not be read ({os.strerror(error)}): it has died, or no longer "
-        "allows that. RINGCOLL_SINGLE_COPY=never does without it",
-        [rank],
+        "allows that. RINGCOLL_SINGLE_COPY=never does without it"
     )
+    monitor.fail(Broken(False, reason, [rank]))
 
 
 def open_in_memory(

@@ -31,7 +31,7 @@ class _Place(NamedTuple):
 
 
 @cache
-def _surroundings() -> tuple[tuple[str, str], str, float]:
+def surroundings() -> tuple[tuple[str, str], str, float]:
     """The machine, the network and the CPU quota. Reading them takes half a millisecond."""
     boot = network = ""
     with suppress(FileNotFoundError, PermissionError):
@@ -41,7 +41,7 @@ def _surroundings() -> tuple[tuple[str, str], str, float]:
 
 
 def survey_hosts(rendezvous: Rendezvous) -> Topology:
-    machine, network, quota = _surroundings()
+    machine, network, quota = surroundings()
     here = _Place(machine, network, rendezvous.may_pretend, allowed_cpus())
     places = list(map(_Place._make, rendezvous.share(tuple(here))))
     # Finding MPI's own hosts has no deadline, so it is left out unless they may differ from these.

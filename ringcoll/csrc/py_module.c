@@ -23,11 +23,13 @@ static PyObject *advise(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 /* A Python built against an old glibc, as conda-forge's are, has no os.memfd_create. */
-static PyObject *anonymous_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+static PyObject *anonymous_file(PyObject *Py_UNUSED(module), PyObject *text) {
+    const char *name = PyUnicode_AsUTF8AndSize(text, NULL);
+    if (!name) return NULL;
     long file = -1;
     errno = ENOSYS;
 #ifdef SYS_memfd_create
-    file = syscall(SYS_memfd_create, "ringcoll", 1 /* MFD_CLOEXEC */);
+    file = syscall(SYS_memfd_create, name, 1 /* MFD_CLOEXEC */);
 #endif
     return file < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(file);
 }
@@ -50,7 +52,7 @@ static PyMethodDef functions[] = {
     {"instruction_set", instruction_set, METH_NOARGS, NULL},
     {"use_loops", use_loops, METH_VARARGS, NULL},
     {"prefer_huge_pages", advise, METH_VARARGS, NULL},
-    {"anonymous_file", anonymous_file, METH_NOARGS, NULL},
+    {"anonymous_file", anonymous_file, METH_O, NULL},
     {"hash_bytes", hash_of_bytes, METH_O, NULL},
     {"read_word_of_process", read_word_of_process, METH_VARARGS, NULL},
     FASTCALL("read_blocks", read_blocks),

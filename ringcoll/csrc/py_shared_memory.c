@@ -14,7 +14,7 @@ typedef struct {
  * in Open MPI, and either is passed in one register. */
 typedef int Iprobe(int source, int tag, uintptr_t comm, int *found, void *status);
 
-/* The probe of _transport/mpi/progress.py. */
+/* The probe of _transport/mpi/progress.py, or zeros where there is no MPI. */
 typedef struct {
     unsigned long long function, comm;
     int source, tag;
@@ -51,7 +51,7 @@ static void poll_mpi(Waiter *waiter) {
     const Probe *probe = &((PythonWaiter *)waiter)->shared->probe;
     int found;
     int64_t status[16];
-    ((Iprobe *)(uintptr_t)probe->function)(probe->source, probe->tag, probe->comm, &found, status);
+    if (probe->function) ((Iprobe *)(uintptr_t)probe->function)(probe->source, probe->tag, probe->comm, &found, status);
 }
 
 static bool idle(Waiter *waiter, double since, int peer) {

@@ -1,6 +1,5 @@
 """Importing this registers the torch.distributed backend "ringcoll", and "mpi://" to start it."""
 
-import os
 import socket
 from collections.abc import Iterator
 from datetime import timedelta
@@ -10,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 import ringcoll as rc
-from ringcoll._front import core_of
+from ringcoll._front import core_of, is_mpi_world, torchrun_place
 from ringcoll.torch._group import NAME, Group, seconds
 
 __all__: list[str] = []
@@ -23,29 +22,23 @@ if torch.__version__ < "2.7.0.dev":
 
 
 def _create(options: Any, _: object) -> Group:
-    timeout = seconds(options.timeout)
-    if members := list(options.global_ranks_in_group):
-        world = dist.group.WORLD
-        if not isinstance(world, Group):
-            raise rc.RingError(f'a "{NAME}" group needs init_process_group("{NAME}") first')
-        return world.subgroup(members, timeout, options.store)
-    _check_world(options.group_rank, options.group_size)
-    return Group(rc.Ring(timeout=timeout), options.store)
-
-
-def _check_world(rank: int, size: int) -> None:
+    timeout, store = seconds(options.timeout), options.store
+    rank, size, members = options.group_rank, options.group_size, options.global_ranks_in_group
+    if members and isinstance(world := dist.group.WORLD, Group):
+        return world.subgroup(list(members), timeout, store)
+    if members or not is_mpi_world(size):
+        return Group(rc.Ring.from_store(store, rank, size, timeout=timeout), store)
     if (rank, size) != (rc.rank(), rc.size()):
         raise rc.RingError(
             f"torch takes this process for rank {rank} of {size}, but to MPI it is rank "
-            f"{rc.rank()} of {rc.size()}. torchrun and torch.multiprocessing do not start an MPI "
-            "world: write `ringcoll torchrun` in place of `torchrun`, or launch with "
-            f"`ringcoll run -n {size} script.py`"
+            f"{rc.rank()} of {rc.size()}: number the ranks as the launcher does"
         )
+    return Group(rc.Ring(timeout=timeout), store)
 
 
 def _rendezvous(url: str, timeout: timedelta = dist.default_pg_timeout, **_: Any) -> Iterator[Any]:
-    if dist.is_torchelastic_launched():
-        _check_world(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    if torchrun_place():
+        yield from dist.rendezvous("env://", timeout=timeout)
     with rc.Ring(timeout=seconds(timeout), link="mpi") as ring:
         store = _store(ring, timeout)
     yield store, rc.rank(), rc.size()
@@ -67,5 +60,10 @@ def _store(ring: rc.Ring, timeout: timedelta) -> Any:
     return store
 
 
-dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu"])
+def _register() -> None:
+    """From release 2.14, torch finds this through an entry point."""
+    dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu"])
+
+
+_register()
 dist.register_rendezvous_handler("mpi", _rendezvous)

@@ -1,4 +1,4 @@
-"""Under `ringcoll torchrun`, these replace the functions of the same names in distributed_c10d.
+"""Under `ringcoll torchrun` and `ringcoll exec`, these replace functions in distributed_c10d.
 
 Each takes the function that it replaces, and then that function's arguments.
 """
@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.distributed_c10d import BackendConfig
 
-from ringcoll._front import launched_size, log, parent_place
+from ringcoll._front import Unavailable, log
 from ringcoll._torch_private import groups
 from ringcoll.torch._group import NAME, Group
 
@@ -34,30 +34,19 @@ def new_process_group_helper(
     is_cpu_default = backend == dist.Backend.UNDEFINED and not has_accelerator
     if backends.get("cpu") != dist.Backend.GLOO and not is_cpu_default:
         return make(backend, *args, **kwargs)
-    mixed = has_accelerator and len(set(backends.values())) > 1
-    if obstacle := _obstacle(group_size, global_ranks_in_group, mixed):
-        log.warning("ringcoll: this group stays on Gloo, because %s", obstacle)
+    try:
+        if has_accelerator and len(set(backends.values())) > 1:
+            raise Unavailable("it has another backend for an accelerator")
+        group, store = make(NAME, *args, **kwargs)
+    except Unavailable as obstacle:  # on every member
+        if group_rank == 0:
+            log.warning("ringcoll: this group stays on Gloo, because %s", obstacle)
         return make(backend, *args, **kwargs)
-    group, store = make(NAME, *args, **kwargs)
     if isinstance(group, Group):
         # torch and scripts choose devices, and allow calls such as monitored_barrier, by this name.
         groups().pg_map[group] = backend, store
         groups().pg_backend_config[group] = str(BackendConfig(backend))
     return group, store
-
-
-def _obstacle(size: int, members: list[int], mixed: bool) -> str | None:
-    """Every member of the group must come to the same answer. The default group lists none."""
-    if mixed:
-        return "it has another backend for an accelerator"
-    if members:
-        ours = isinstance(dist.group.WORLD, Group)
-        return None if ours else "the default group is not ringcoll's"
-    if parent_place():
-        return "its processes are helpers of the ranks, and cannot use MPI"
-    if size != (ranks := launched_size() or 1):
-        return f"its world size is {size}, and the job's is {ranks}"
-    return None
 
 
 def set_pg_timeout(original: Callable[..., None], timeout: timedelta, group: Any = None) -> None:

@@ -21,6 +21,7 @@ from pretend_hosts import pretend_hosts, unavailable
 
 WORKER = Path(__file__).with_name("soak_worker.py")
 PAIRING = Path(__file__).with_name("soak_pairing.py")
+WITHOUT_MPI = Path(__file__).with_name("without_mpi.py")
 CAUGHT_PER_JOB = 100
 ERRORS = {
     "mismatch": "MismatchError",
@@ -29,8 +30,9 @@ ERRORS = {
     "stop": "RingTimeoutError",
     "kill": None,
 }
-# Under MPICH the last is a ring that mixes the links.
-LINKS = ["RINGCOLL_LINK=auto", "RINGCOLL_LINK=mpi", "MPIR_CVAR_NUM_CLIQUES=2"]
+# Under MPICH the third is a ring that mixes the links.
+NO_MPI = "no MPI"
+LINKS = ["RINGCOLL_LINK=auto", "RINGCOLL_LINK=mpi", "MPIR_CVAR_NUM_CLIQUES=2", NO_MPI]
 ALGORITHMS = [f"RINGCOLL_ALGORITHM={name}" for name in ("auto", "ring", "direct")]
 LIMIT_SECONDS = 60
 
@@ -69,18 +71,27 @@ def run_job(command, timeout, on_start=None):
     return job.returncode, output, problems + ["a wrong result"] * ("WRONG" in output)
 
 
+def job_command(ranks, link, algorithm, *program):
+    start = [sys.executable, "-m", "ringcoll", "run", "-n", ranks, "-x", link]
+    if link == NO_MPI:
+        start = [sys.executable, WITHOUT_MPI, ranks]
+    return list(map(str, ["env", algorithm, *start, *program]))
+
+
 def inject(seed):
     draw = random.Random(seed)
     fault, ranks = list(ERRORS)[seed % len(ERRORS)], draw.choice([3, 4])
     culprit = draw.randrange(ranks)
-    command = [sys.executable, "-m", "ringcoll", "run", "-n", ranks, "-x", draw.choice(LINKS)]
-    command += ["-x", draw.choice(ALGORITHMS), WORKER, seed, fault, culprit]
-    status, output, problems = run_job(list(map(str, command)), 2 if fault == "stop" else 30)
+    link = LINKS[seed % len(LINKS)]  # so any 20 seeds in a row have each fault on each
+    command = job_command(ranks, link, draw.choice(ALGORITHMS), WORKER, seed, fault, culprit)
+    status, output, problems = run_job(command, 2 if fault == "stop" else 30)
+    # An MPI launcher ends the job before the ranks can name one that was killed.
+    error = "PeerError" if (fault, link) == ("kill", NO_MPI) else ERRORS[fault]
     if (status == 0) != (fault == "mismatch"):
         problems.append(f"status {status}")
     for rank in range(ranks):
-        must_blame = ERRORS[fault] and (rank != culprit or fault == "mismatch")
-        if must_blame and f"BLAME {rank} {ERRORS[fault]} [{culprit}]" not in output:
+        must_blame = error and (rank != culprit or fault == "mismatch")
+        if must_blame and f"BLAME {rank} {error} [{culprit}]" not in output:
             problems.append(f"rank {rank} did not blame rank {culprit}")
     return Counter([fault]), problems and f"seed {seed}, {fault}: {', '.join(problems)}\n{output}"
 
@@ -88,9 +99,8 @@ def inject(seed):
 def catch_and_go_on(seed, faults):
     """A job that outlives its faults. Returns how many there were of each kind, and any failure."""
     link, algorithm = LINKS[seed % len(LINKS)], random.Random(seed).choice(ALGORITHMS)
-    command = [sys.executable, "-m", "ringcoll", "run", "-n", 2 + seed // len(LINKS) % 3]
-    command += ["-x", link, "-x", algorithm, PAIRING, seed, faults]
-    status, output, problems = run_job(list(map(str, command)), 30)
+    command = job_command(2 + seed % 3, link, algorithm, PAIRING, seed, faults)
+    status, output, problems = run_job(command, 30)
     problems += [f"status {status}"] * bool(status)
     counts = re.findall(r"(\w+)=(\d+)", output.partition("CAUGHT")[2].partition("\n")[0])
     failure = problems and f"seed {seed}, caught faults: {', '.join(problems)}\n{output}"

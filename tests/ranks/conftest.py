@@ -1,5 +1,6 @@
 """These tests run on every rank at once: mpiexec -n 3 python -m pytest --with-mpi tests/ranks"""
 
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ SETTINGS = {
     "mpi-tiny-segments": {"link": "mpi", "segment_bytes": 48},
     "numpy": {"kernels": "numpy", "link": "mpi"},
     "numpy-tiny-segments": {"kernels": "numpy", "segment_bytes": 100},
+    "store": {"store": True},
 }
 FORCED = {
     f"{link}-{algorithm}": {"algorithm": algorithm, "segment_bytes": 256} | settings
@@ -24,12 +26,22 @@ FORCED = {
         ("single-copy", {"single_copy": "always"}),
     )
 }
+FORCED["store-numpy-tiny-segments"] = {"store": True, "kernels": "numpy", "segment_bytes": 100}
 # The default times these and takes the fastest. Here each is the only one, with whole segments.
 FORCED |= {method.name: {"method": method, "algorithm": "direct"} for method in Method if method}
 
 
+def ring_from_a_folder(**settings):
+    if rc.stats().link != "shm":
+        pytest.skip("needs all ranks in one shared memory")
+    with tempfile.TemporaryDirectory() as own:
+        return rc.Ring.from_store(rc.broadcast(own), rc.rank(), rc.size(), **settings)
+
+
 def made_or_skipped(settings):
     settings = settings.copy()
+    if settings.pop("store", None):
+        return ring_from_a_folder(**settings)
     if method := settings.pop("method", None):
         settings["single_copy"] = "always" if "SINGLE" in method.name else "never"
     try:
@@ -55,7 +67,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", params=SETTINGS)
 def ring(request):
-    with rc.Ring(**SETTINGS[request.param]) as ring:
+    with made_or_skipped(SETTINGS[request.param]) as ring:
         yield ring
 
 

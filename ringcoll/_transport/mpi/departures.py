@@ -1,4 +1,4 @@
-"""What happens to the rings when the process exits, finalizes MPI or forks."""
+"""What happens to the job when the process exits, finalizes MPI or forks."""
 
 import atexit
 import os
@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from ringcoll._errors import RingError, summarize
+from ringcoll._errors import RingError
+from ringcoll._health.exits import reason_for, stop_rings
 from ringcoll._health.life import open_rings
 from ringcoll._health.monitor import closed_rings, free_closed_rings
-from ringcoll._runtime.callbacks import callback_thread
 from ringcoll._runtime.clock import awake_seconds
 from ringcoll._runtime.forks import exit_without_finalizing, flush_output
 from ringcoll._runtime.future import report_unread_futures
@@ -28,7 +28,6 @@ _LATE_RANK_SECONDS = 10.0
 # A rank that another has brought down lets that one's exit status reach the launcher first.
 _VICTIM_SECONDS = 0.5
 _ABORT_SECONDS = 2
-_CALLBACK_SECONDS = 5.0
 
 _forked = False
 # Meetings that some rank never came to. It may never come to MPI_Finalize either.
@@ -55,11 +54,10 @@ def notice_finalize() -> None:
 def _at_exit() -> None:
     mpi = running_mpi()
     error = getattr(sys, "last_value", None)
-    if mpi and not _leave(mpi, f"raised {summarize(error)}" if error else "exited", error):
+    if mpi and not _leave(mpi, reason_for(error), error):
         from mpi4py.run import set_abort_status
 
         set_abort_status(1)
-    report_unread_futures()
 
 
 def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
@@ -68,11 +66,7 @@ def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
         before_leaving.pop()(reason)
     world, names = world_of(mpi), NameService(mpi)
     all_will_hear = any(ring.size == world.Get_size() for ring in list(open_rings.values()))
-    for ring in list(open_rings.values()) if not error else ():
-        ring.drain()
-    callback_thread.drain(0 if error else _CALLBACK_SECONDS)
-    for ring in list(open_rings.values()):
-        ring.stop(reason)
+    stop_rings(reason, error)
     names.publish(departure_topic(world.Get_rank()), reason)
     grace = _LINGER_SECONDS if error else _LATE_RANK_SECONDS
     safe = _linger_on_rings(grace, spare_others=not error)
@@ -129,8 +123,6 @@ def _after_fork_in_child() -> None:
         return
     _forked = True
     note_fork()
-    for ring in list(open_rings.values()):
-        ring.inherit()
     exit_without_finalizing()
 
 

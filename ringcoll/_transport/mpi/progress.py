@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from time import monotonic, sleep  # by name, so that a test's mock of it stays out
 
-from ringcoll._transport.mpi.inbox import match_receives
+from ringcoll._transport.matching import match_receives
 from ringcoll._transport.mpi.library import load_mpi, program_uses_mpi, world_of
 
 # Of a pause, spent polling afterwards: one poll moves only one step of a message.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import pickle
 import struct
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -14,11 +13,12 @@ from ringcoll._errors import RingTimeoutError, is_in_step, mark_in_step
 from ringcoll._health.deadlines import Pollable, Waiter
 from ringcoll._health.harness import Harness, ended_ranks, harnesses
 from ringcoll._health.monitor import Monitor, free_closed_rings
-from ringcoll._health.notices import Left
 from ringcoll._runtime.leak import keep_forever
 from ringcoll._settings import Settings
+from ringcoll._transport.interfaces import Away
 from ringcoll._transport.mpi import departures
 from ringcoll._transport.mpi.attempts import Attempt
+from ringcoll._transport.mpi.carrier import MpiCarrier
 from ringcoll._transport.mpi.channel import MpiChannel
 from ringcoll._transport.mpi.library import allows_threads, load_mpi, world_of
 from ringcoll._transport.mpi.meeting import meeting_on
@@ -40,13 +40,12 @@ class MpiRendezvous:
     One that `resets` meets only others that do. `away` gives ranks that are known not to come.
     """
 
+    has_mpi = True
     _slots: object = None  # the buffers of the latest `share`
+    _first: MpiNotices | None = None  # of the ring that this one resets, as it was first made
 
     def __init__(
-        self,
-        parent: MPI.Intracomm,
-        resets: bool = False,
-        away: Callable[[], dict[int, Left]] | None = None,
+        self, parent: MPI.Intracomm, resets: bool = False, away: Away | None = None
     ) -> None:
         self._parent, self._mpi = parent, load_mpi()
         self.rank, self.ranks = parent.Get_rank(), parent.Get_size()
@@ -60,7 +59,8 @@ class MpiRendezvous:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        """Make the ring inside the block, so that the others hear of an error at any point."""
+        if self._first and not error:
+            self.notices.keep(self._first)
         if error and not is_in_step(error) and hasattr(self, "_attempt"):
             keep_forever((self._meeting, self._slots))  # a collective cannot be cancelled
             if isinstance(error, RingTimeoutError):
@@ -106,6 +106,17 @@ class MpiRendezvous:
         self.comm.Free()
         mark_in_step(error)
         raise error
+
+    def for_reset(self, away: Away) -> MpiRendezvous:
+        """The ranks meet on the first private communicator. The user's may have been freed, and an
+        interrupted reset may have left them with different later ones."""
+        first = self._first or self.notices
+        rendezvous = MpiRendezvous(first.comm, resets=True, away=away)
+        rendezvous._first = first
+        return rendezvous
+
+    def carrier(self) -> MpiCarrier:
+        return MpiCarrier(self.notices)
 
     def progress(self, crowded: bool) -> MpiProgress:
         return MpiProgress(crowded)

@@ -135,7 +135,7 @@ def _ring_for(comm: Any) -> rc.Ring:
     with suppress(ValueError):  # which is raised once there is a ring to tell the others
         settings = _stall_settings()
     if not isinstance(comm, Sequence):
-        return rc.Ring(comm, **settings)
+        return rc.Ring(mpi_comm_of(comm), **settings)
     members, world = list(comm), mpi_comm_of(None)
     if len(set(members)) < len(members) or not set(members) <= set(range(world.size)):
         raise ValueError(f"{members} is not a list of ranks between 0 and {world.size - 1}")

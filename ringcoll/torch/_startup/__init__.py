@@ -1,1 +1,1 @@
-"""`ringcoll torchrun` puts this folder on PYTHONPATH, so it holds nothing but the hook."""
+"""`ringcoll torchrun` and `exec` put this folder on PYTHONPATH, so it holds only the hook."""

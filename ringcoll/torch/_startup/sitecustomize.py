@@ -1,6 +1,6 @@
-"""Python runs this as it starts, under `ringcoll torchrun`. It waits for torch to be imported.
+"""Under `ringcoll torchrun` and `ringcoll exec`, Python runs this as it starts.
 
-The rank's helper processes run it too, so it loads neither torch nor ringcoll.
+It waits for torch to be imported. Any Python may run it, so it loads neither torch nor ringcoll.
 """
 
 import ctypes
@@ -29,7 +29,7 @@ class _Finder:
 
         def run_and_adapt(c10d: Any) -> None:
             run(c10d)
-            for function in _REPLACED:
+            for function in vars(c10d).keys() & _REPLACED:
                 setattr(c10d, function, _replacement(function, getattr(c10d, function)))
             if (port := os.environ.pop(_STORE_PORT, None)) and os.environ["RANK"] == "0":
                 _serve_store(int(port))
@@ -41,8 +41,11 @@ class _Finder:
 def _replacement(name: str, original: Any) -> Any:
     @functools.wraps(original)
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        from ringcoll.torch import _as_gloo  # which cannot be done while torch is half imported
-
+        try:
+            from ringcoll.torch import _as_gloo  # which fails while torch is half imported
+        except ImportError as error:  # this Python is another environment's, or its torch is old
+            print(f"ringcoll: {sys.executable} stays on Gloo: {error}", file=sys.stderr)
+            return original(*args, **kwargs)
         return getattr(_as_gloo, name.lstrip("_"))(original, *args, **kwargs)
 
     return replacement

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from mpi4py import MPI
 
 import ringcoll as rc
-from ringcoll._transport.mpi.inbox import Receive
+from ringcoll._transport.matching import Receive
 
 RANK, SIZE = rc.rank(), rc.size()
 LAST, LARGE = SIZE - 1, 1_000_000

@@ -12,16 +12,17 @@ from functools import partial
 from itertools import islice, repeat
 from typing import Any
 
+import numpy as np
+
 from ringcoll._arrays.elements import Array
 from ringcoll._errors import MismatchError, RingError, name_ranks
 from ringcoll._health.deadlines import Activity, Waiter
 from ringcoll._health.monitor import Monitor
 from ringcoll._health.notices import Broken
-from ringcoll._transport.mpi import inbox
-from ringcoll._transport.mpi.library import MessageTag, allows_threads, load_mpi, world_of
-from ringcoll._transport.mpi.notices import MpiNotices
+from ringcoll._transport import matching
+from ringcoll._transport.interfaces import Carrier
 
-_MOST_TAG = 2**31 - 1
+_MOST_TAG, _GREETING = 2**31 - 1, -1
 # What a rank sent before it left may still be on its way.
 _LAST_MESSAGE_SECONDS = 0.5
 # MPI moves a message only inside an MPI call, so the progress thread makes one this often. It
@@ -30,26 +31,22 @@ _PROGRESS_SECONDS, _TESTED_AT_ONCE = 0.002, 32
 
 
 class Messages:
-    """Both ends use a copy of the bytes. inbox.py has the format."""
+    """Both ends use a copy of the bytes."""
 
     def __init__(
         self,
-        notices: MpiNotices,
+        carrier: Carrier,
         monitor: Monitor,
         waiter: Waiter,
         give_up: Callable[[BaseException], None],
     ) -> None:
-        self._comm, self.finish_later = notices.comm, notices.finish_later
+        self.carrier, self._matcher = carrier, matching.Matcher(carrier)
         self.monitor, self.waiter, self.give_up = monitor, waiter, give_up
-        self._inbox, mpi = inbox.Inbox(notices.comm), load_mpi()
-        self._body_tags = range(MessageTag.FIRST_BODY, world_of(mpi).Get_attr(mpi.TAG_UB) + 1)
-        self._sent = 0
         # MPI needs their buffers even if the caller drops them.
         self.unfinished: set[Delivery] = set()
         self.moving: OrderedDict[Delivery, None] = OrderedDict()  # those but the unmatched
-        # At a lower thread level, messages move only while this rank waits in ringcoll.
-        self._may_progress, self._progressing = allows_threads(), False
-        notices.on_stop.append(self._stop)
+        self._progressing = False
+        carrier.on_stop.append(self._stop)
 
     def send(
         self,
@@ -59,20 +56,13 @@ class Messages:
         tag: int,
         on_end: Callable[[], None] | None = None,
     ) -> Delivery:
-        is_inline = len(data) <= inbox.INLINE_BYTES
-        inline, pieces = (data.tobytes(), []) if is_inline else (b"", inbox.pieces_of(data.copy()))
-        with inbox.lock:
+        with matching.lock:
             self._check(tag, target)
-            self._sent += 1
-            body_tag = self._body_tags[self._sent % len(self._body_tags)]
-            header = inbox.HEADER.pack(tag, body_tag, len(data), contents.encode()) + inline
-            tags = [MessageTag.HEADER] + [body_tag] * len(pieces)
+            requests = self.carrier.send(data, contents, target, tag)
             delivery = Delivery(self, "send", on_end)
             self.unfinished.add(delivery)
             self.moving[delivery] = None
-            # Inside `extend`, no signal handler can come between a header and its body.
-            started = map(self._comm.Isend, [header, *pieces], repeat(target), tags)
-            delivery.requests.extend(zip(repeat(target), started))
+            delivery.requests.extend(zip(repeat(target), requests))
             return self._begin(delivery)
 
     def receive(
@@ -94,22 +84,25 @@ class Messages:
             store(receive.body)
             return sender
 
-        with inbox.lock:
+        with matching.lock:
             self._check(tag, source)
             delivery = Delivery(self, "recv", on_end, unwrap)
-            receive = inbox.Receive(source, tag, partial(self.moving.setdefault, delivery))
+            receive = matching.Receive(source, tag, partial(self.moving.setdefault, delivery))
             delivery.requests.append((source, receive))
             self.unfinished.add(delivery)
-            self._inbox.post(receive)
+            self._matcher.post(receive)
             return self._begin(delivery)
 
     def greet(self, ranks: list[int], label: str, timeout: float | None) -> None:
         """Return once all these ranks have called this."""
-        comm, others = self._comm, [rank for rank in ranks if rank != self.monitor.rank]
         self.monitor.life.check_open()
         greeting = Delivery(self, label)
-        greeting.requests += [(r, comm.Isend(b"", r, MessageTag.GREETING)) for r in others]
-        greeting.requests += [(r, comm.Irecv(bytearray(), r, MessageTag.GREETING)) for r in others]
+        with matching.lock:
+            for rank in set(ranks) - {self.monitor.rank}:
+                receive = matching.Receive(rank, _GREETING, lambda: None)
+                self._matcher.post(receive)
+                requests = *self.carrier.send(np.empty(0, np.uint8), "", rank, _GREETING), receive
+                greeting.requests += zip(repeat(rank), requests)
         greeting.wait(timeout)
 
     def _check(self, tag: int, peer: int | None) -> None:
@@ -121,7 +114,8 @@ class Messages:
 
     def _begin(self, delivery: Delivery) -> Delivery:
         delivery.advance()
-        if self.unfinished and self._may_progress and not self._progressing:
+        # With no threads, messages move only while this rank waits in ringcoll.
+        if self.unfinished and self.carrier.allows_threads and not self._progressing:
             threading.Thread(target=self._progress, name="ringcoll-messages", daemon=True).start()
             self._progressing = True
         return delivery
@@ -130,19 +124,19 @@ class Messages:
         """Move messages while the program is busy elsewhere, until none is left."""
         while True:
             time.sleep(_PROGRESS_SECONDS)
-            with inbox.lock:
+            with matching.lock:
                 if self.monitor.life.refusals or not self.unfinished:
                     self._progressing = False
                     return
-                inbox.match_receives()
+                matching.match_receives()
                 for delivery in list(islice(self.moving, _TESTED_AT_ONCE)):
                     self.moving.move_to_end(delivery)
                     delivery.advance()
 
     def _stop(self) -> None:
         """The ring takes no more messages. Its notices finish those that MPI still has."""
-        with inbox.lock:
-            self._inbox.stop()
+        with matching.lock:
+            self._matcher.stop()
             for delivery in list(self.unfinished):
                 delivery.advance()
                 delivery.end(self.monitor.life.error())
@@ -188,43 +182,43 @@ class Delivery:
         return self._ended
 
     def Test(self) -> bool:
-        with inbox.lock:
+        with matching.lock:
             if not self._ended:
-                inbox.match_receives()
+                matching.match_receives()
                 self.advance()
         if self.error:
             raise self.error
         return self._ended
 
     def advance(self) -> None:
-        """Call it with the inbox's lock. An error is kept for whoever waits."""
+        """Call it with the lock of matching.py. An error is kept for whoever waits."""
         try:
             self.requests = [each for each in self.requests if not each[1].Test()]
             if not self.requests:
                 if self._unwrap:
                     self.source = self._unwrap()
                 self.end(None)
-        except load_mpi().Exception as error:
+        except self._messages.carrier.failure as error:
             self.end(RingError(f"{self._label} failed: {error}", self.absent(None)))
         except Exception as error:
             self.end(error)
 
     def end(self, error: BaseException | None) -> None:
-        """Call it with the inbox's lock."""
+        """Call it with the lock of matching.py."""
         if self._ended:
             return
         self.error, self._ended, self._unwrap = error, True, None
         requests, self.requests = self.requests, []
         for _, request in requests:
-            is_receive = isinstance(request, inbox.Receive)
-            self._messages.finish_later(request.requests or () if is_receive else [request])
+            is_receive = isinstance(request, matching.Receive)
+            self._messages.carrier.finish_later(request.requests or () if is_receive else [request])
         self._messages.unfinished.discard(self)
         self._messages.moving.pop(self, None)
         if self._on_end:
             self._on_end()
 
     def _give_up(self, error: BaseException) -> None:
-        with inbox.lock:
+        with matching.lock:
             was_in_flight = bool(self.requests)
             self.end(error)
             # A message that comes late would be taken for the next one.
@@ -241,7 +235,7 @@ class Delivery:
         if gone and (None not in dict(self.requests) or len(gone) == len(awaited)):
             self._deserted_at = min(self._deserted_at, time.monotonic())
             if time.monotonic() - self._deserted_at > _LAST_MESSAGE_SECONDS:
-                raise Broken.by_leaving(gone).error(self._label)
+                monitor.fail(Broken.by_leaving(gone), self._label)
 
     def call_roll(self) -> None:
         """The requests themselves show who has not come."""

@@ -1,0 +1,60 @@
+"""What happens to the rings when the process exits or forks. mpi/departures.py adds MPI's part."""
+
+import atexit
+import os
+import sys
+from functools import cache
+
+from ringcoll._errors import summarize
+from ringcoll._health.life import open_rings
+from ringcoll._health.monitor import closed_rings
+from ringcoll._runtime.callbacks import callback_thread
+from ringcoll._runtime.future import report_unread_futures
+from ringcoll._runtime.leak import keep_forever
+
+_CALLBACK_SECONDS = 5.0
+
+
+def reason_for(error: BaseException | None) -> str:
+    return f"raised {summarize(error)}" if error else "exited"
+
+
+def stop_rings(reason: str, error: BaseException | None) -> None:
+    """With no error, the calls that were submitted finish first."""
+    for ring in list(open_rings.values()) if not error else ():
+        ring.drain()
+    callback_thread.drain(0 if error else _CALLBACK_SECONDS)
+    for ring in list(open_rings.values()):
+        ring.stop(reason)
+
+
+def notice_multiprocessing_exit() -> None:
+    """multiprocessing ends a forked child with `os._exit`, which runs no exit handler."""
+    if util := sys.modules.get("multiprocessing.util"):
+        _finalize_in(os.getpid(), util.Finalize)
+
+
+@cache
+def _finalize_in(pid: int, finalize: type) -> None:
+    if sys.modules["multiprocessing"].parent_process():
+        finalize(None, _at_exit, exitpriority=0)
+
+
+def _at_exit() -> None:
+    error = sys.exception() or getattr(sys, "last_value", None)
+    error = None if isinstance(error, SystemExit) else error
+    if open_rings:
+        stop_rings(reason_for(error), error)
+    report_unread_futures()
+
+
+def _after_fork_in_child() -> None:
+    """The child may make rings of its own, and must leave the parent's alone."""
+    for ring in list(open_rings.values()):
+        ring.inherit()
+    keep_forever(list(closed_rings))
+    closed_rings.clear()
+
+
+atexit.register(_at_exit)
+os.register_at_fork(after_in_child=_after_fork_in_child)

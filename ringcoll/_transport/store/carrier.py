@@ -1,0 +1,102 @@
+"""Messages between two ranks, through their inboxes.
+
+A large body stays in a file of its sender's until a receive has matched it. So, as over MPI, a
+sender that waits cannot run ahead of its receiver.
+"""
+
+import mmap
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ringcoll._arrays.elements import Array
+from ringcoll._transport.interfaces import Envelope
+from ringcoll._transport.store.files import Address, File, OwnFile
+from ringcoll._transport.store.inbox import Kind, reach
+from ringcoll._transport.store.notices import InboxNotices
+
+_INLINE_BYTES = 3 << 10
+# New pages cost more than the copy, so the file keeps its first ones for the next message.
+_KEPT_BYTES = 16 << 20
+# The request for a body whose sender has gone. That rank's notice ends the wait.
+_NEVER = SimpleNamespace(Test=lambda: False)
+
+
+class _Body:
+    """Looks like an MPI request."""
+
+    is_read = False
+
+    def __init__(self, end: int, look: Callable[[], None]) -> None:
+        self.end, self._look = end, look
+
+    def Test(self) -> bool:
+        self._look()
+        return self.is_read
+
+
+class InboxCarrier:
+    allows_threads, failure = True, OSError
+
+    def __init__(self, notices: InboxNotices) -> None:
+        self._notices, self._inbox, self.on_stop = notices, notices.inbox, notices.on_stop
+        self._targets: dict[int, File | None] = {}
+        self._bodies: OwnFile | None = None
+        self._unread: dict[int, _Body] = {}  # by their starts, in order
+        self.on_stop.append(self._close)
+
+    def send(self, data: Array, contents: str, target: int, tag: int) -> Iterable[Any]:
+        if len(data) <= _INLINE_BYTES:
+            self._post(target, Kind.MESSAGE, (tag, contents, data.tobytes()))
+            return []
+        file = self._bodies = self._bodies or OwnFile()
+        start = next((body.end for body in reversed(self._unread.values())), 0)
+        start += -start % mmap.PAGESIZE
+        written = 0
+        while written < len(data):  # Linux moves under 2 GiB at a time
+            written += os.pwrite(file.descriptor, data[written:].data, start + written)
+        self._unread[start] = body = _Body(start + len(data), self._read_receipts)
+        self._post(target, Kind.MESSAGE, (tag, contents, (tuple(file.address), start, body.end)))
+        return [body]
+
+    def arrival(self) -> Envelope | None:
+        if not (record := self._inbox.take(Kind.MESSAGE)):
+            return None
+        token, (tag, contents, body) = record
+        sender = self._notices.rank_of[token]
+        return Envelope(sender, tag, contents, partial(self._fetch, sender, body))
+
+    def finish_later(self, requests: Iterable[Any]) -> None:
+        """Nothing refers to the caller's memory."""
+
+    def _fetch(self, sender: int, where: Any) -> tuple[Array, list[Any]]:
+        if isinstance(where, bytes):
+            return np.frombuffer(bytearray(where), np.uint8), []
+        address, start, end = where
+        body, read = np.empty(end - start, np.uint8), 0
+        if not (file := Address(*address).open(os.O_RDONLY)):
+            return body, [_NEVER]
+        while read < len(body):
+            read += os.preadv(file.descriptor, [body[read:].data], start + read)
+        self._post(sender, Kind.RECEIPT, start)
+        return body, []
+
+    def _read_receipts(self) -> None:
+        while self._bodies and (record := self._inbox.take(Kind.RECEIPT)):
+            body = self._unread.pop(start := record[1])
+            body.is_read = True
+            if body.end > _KEPT_BYTES:
+                self._bodies.discard(max(start, _KEPT_BYTES), body.end)
+
+    def _post(self, rank: int, kind: Kind, value: object) -> None:
+        if rank not in self._targets:
+            self._targets[rank] = reach(self._notices.addresses[rank])
+        self._inbox.post(self._targets[rank], kind, value)
+
+    def _close(self) -> None:
+        self._targets.clear()
+        self._bodies = None
