@@ -36,13 +36,20 @@ def in_store(store: object, rank: Any, size: Any) -> StoreRendezvous:
         raise ValueError(f"rank must be from 0 to {size - 1}, not {rank}")
     job = None if parent_place() else torchrun_place() or launched()
     # While it waits, a rank keeps the program's own MPI messages moving.
-    progress = MpiProgress if not parent_place() and running_mpi() and allows_threads() else None
+    progress = MpiProgress if (_running_world_size() or 1) > 1 and allows_threads() else None
     return StoreRendezvous(read_store(store), "ring", rank, size, job[0] if job else rank, progress)
+
+
+def claim_torchrun_rank() -> tuple[int, int] | None:
+    """The rank and size, if torchrun started this process."""
+    if place := torchrun_place():
+        claim_rank(*place)
+    return place
 
 
 def in_torchrun_job(purpose: str) -> StoreRendezvous:
     """The ranks meet in the folder for temporary files: torchrun's store would need torch."""
-    if parent_place() or not (place := torchrun_place()):
+    if parent_place() or not (place := claim_torchrun_rank()):
         raise RingError(HELPER)
     rank, size = place
     if (here := os.environ.get("LOCAL_WORLD_SIZE", str(size))) != str(size):
@@ -50,7 +57,6 @@ def in_torchrun_job(purpose: str) -> StoreRendezvous:
             f"torchrun has started {here} of this job's {size} ranks on this host, and between "
             "hosts a ring needs an MPI launcher: write `ringcoll torchrun` in place of `torchrun`"
         )
-    claim_rank(rank, size)
     topic = digest((purpose, os.geteuid(), *map(os.environ.get, _JOB_VARIABLES)))
     return StoreRendezvous(Path(tempfile.gettempdir()), topic, rank, size, rank)
 
@@ -59,8 +65,13 @@ def is_mpi_world(size: int) -> bool:
     """Whether a group of this many processes is this one's MPI job. It does not start MPI."""
     if parent_place() or torchrun_place():
         return False
-    if mpi := running_mpi():
-        return bool(world_of(mpi).Get_size() == size)
+    if ranks := _running_world_size():
+        return ranks == size
     if EXEC_VARIABLE in os.environ or srun_offers_no_mpi():
         return False
     return place.size == size if (place := launched()) else size == 1 and not native
+
+
+def _running_world_size() -> int | None:
+    mpi = None if parent_place() else running_mpi()
+    return int(world_of(mpi).Get_size()) if mpi else None

@@ -12,7 +12,7 @@ from ringcoll._calls.functions import Function
 from ringcoll._communicator import Communicator, Stats
 from ringcoll._errors import CALL_RESET, RESETTING, RingError, is_in_step, summarize
 from ringcoll._health.notices import Left
-from ringcoll._origins import in_store, in_torchrun_job
+from ringcoll._origins import claim_torchrun_rank, in_store, in_torchrun_job
 from ringcoll._runtime.launcher import parent_place, torchrun_place
 from ringcoll._runtime.lock import Lock
 from ringcoll._transport.interfaces import Rendezvous
@@ -271,7 +271,7 @@ def place_in(comm: object) -> tuple[int, int]:
     """This process's rank, and how many there are. It waits for no other rank."""
     if isinstance(comm, Ring):
         return comm._communicator.rank, comm._communicator.size
-    if comm is None and (place := parent_place() or torchrun_place()):
+    if comm is None and (place := parent_place() or claim_torchrun_rank()):
         return place
     return (parent := intracomm(comm)).rank, parent.size
 

@@ -2,9 +2,7 @@
 
 import random
 
-from mpi4py import MPI
-
-WORLD = MPI.COMM_WORLD
+import ringcoll as rc
 
 
 def check_each_bad_argument(label, call, arguments, bad_values):
@@ -20,15 +18,16 @@ def check_each_bad_argument(label, call, arguments, bad_values):
         for at in range(len(bad_values(name, good)))
     ]
     assert places
+    witness = rc.Ring()  # apart from the ring that is under test
     expected = [str(call(**arguments(2 * step + 1))) for step in range(len(places))]
     for step, (name, at) in enumerate(places):
-        given, culprit, error = arguments(2 * step + 2), draw.randrange(WORLD.size), None
-        if WORLD.rank == culprit:
+        given, culprit, error = arguments(2 * step + 2), draw.randrange(rc.size()), None
+        if rc.rank() == culprit:
             given[name] = bad_values(name, given[name])[at]
         try:
             call(**given)
         except Exception as raised:
             error = repr(raised)
         after = str(call(**arguments(2 * step + 1)))
-        errors, right = zip(*WORLD.allgather((error, after == expected[step])))
+        errors, right = zip(*witness._communicator.share((error, after == expected[step])))
         assert all(errors) and all(right), (label, name, at, culprit, errors, right)

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent.parent
 TWO_HOSTS = {"MPIR_CVAR_NUM_CLIQUES": "2"}
 needs_pretend_hosts = pytest.mark.usefixtures("mpich")
 RINGCOLL = (sys.executable, "-m", "ringcoll")
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
 
 
 def mpiexec(ranks, *arguments, timeout=120, **variables):

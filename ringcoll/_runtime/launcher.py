@@ -106,8 +106,9 @@ def torch_world_size() -> int:
 def claim_rank(rank: int, size: int) -> None:
     """This process has joined its job, so those that it starts are helpers."""
     global _own_place
-    if not _own_place:
-        os.register_at_fork(after_in_child=note_fork)
+    if _own_place:
+        return
+    os.register_at_fork(after_in_child=note_fork)
     _own_place = rank, size
     if launched() or torchrun_place():
         os.environ[_PARENT] = f"{_launch_digest()} {rank} {size}"

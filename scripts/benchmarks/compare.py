@@ -11,10 +11,14 @@ from against_frameworks import horovod, torch
 from against_mpi import collectives, everyday, link, memory, mpi4py, network
 from model import model
 from peers import UnavailableError
+from store_sections import generation, store
 
 SECTIONS = {
     section.__name__: section
-    for section in (collectives, everyday, mpi4py, link, memory, network, horovod, torch, model)
+    for section in (
+        *(collectives, everyday, mpi4py, link, memory, network, store),
+        *(horovod, torch, generation, model),
+    )
 }
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

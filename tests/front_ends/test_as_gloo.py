@@ -1,4 +1,4 @@
-"""The same scripts under torchrun with Gloo, and under `ringcoll torchrun`."""
+"""The same scripts under torchrun with Gloo, and under `ringcoll torchrun` and `exec`."""
 
 import argparse
 import importlib.util
@@ -28,6 +28,7 @@ def _torch():
 
 
 LAUNCHERS = (sys.executable, "-m", "torch.distributed.run"), (*RINGCOLL, "torchrun")
+EXEC = *RINGCOLL, "exec", *LAUNCHERS[0]
 
 
 def start(launcher, ranks, *words):
@@ -44,13 +45,15 @@ def reports(launcher, ranks, program, folder):
 
 
 @pytest.fixture(scope="module")
-def plain(tmp_path_factory):
-    """Each rank's reports under the two launchers, and ringcoll's stderr."""
-    (theirs, _), (ours, said) = (
-        reports(launcher, 3, "gloo_script.py", tmp_path_factory.mktemp("plain"))
-        for launcher in LAUNCHERS
-    )
-    return list(zip(theirs, ours)), said
+def on_gloo(tmp_path_factory):
+    return reports(LAUNCHERS[0], 3, "gloo_script.py", tmp_path_factory.mktemp("plain"))[0]
+
+
+@pytest.fixture(scope="module", params=[LAUNCHERS[1], EXEC], ids=["torchrun", "exec"])
+def plain(on_gloo, request, tmp_path_factory):
+    """Each rank's reports on Gloo and on ringcoll, and ringcoll's stderr."""
+    ours, said = reports(request.param, 3, "gloo_script.py", tmp_path_factory.mktemp("plain"))
+    return list(zip(on_gloo, ours)), said
 
 
 def test_every_variable_of_torchruns_is_set(plain):
@@ -70,14 +73,13 @@ def test_stores_and_groups_give_the_same_values_and_names(plain):
     assert ours["values"]["store"] == ["0", "1", "2"]
 
 
-def test_ringcoll_carries_all_groups_but_those_that_it_names(plain):
+def test_ringcoll_carries_all_groups(plain):
     pairs, said = plain
     for theirs, ours in pairs:
         assert set(theirs["carriers"].values()) <= {"gloo", "undefined"}
-        assert ours["carriers"] == dict.fromkeys(theirs["carriers"], "ringcoll") | {"alone": "gloo"}
-        assert ours["values"]["helper's status"] == 0
-    assert said.count("stays on Gloo, because its world size is 1, and the job's is 3") == 3
-    assert said.count("stays on Gloo, because its processes are helpers") == 3
+        assert ours["carriers"] == dict.fromkeys(theirs["carriers"], "ringcoll")
+        assert (theirs["helper's carrier"], ours["helper's carrier"]) == ("gloo", "ringcoll")
+    assert "stays on Gloo" not in said
     assert "only supported for either nccl or gloo" not in said
 
 

@@ -1,9 +1,7 @@
 """The torch.distributed backend, on real ranks."""
 
-import sys
-
 import pytest
-from launching import RINGCOLL, ROOT, mpiexec, output_of, run, run_on_ranks
+from launching import RINGCOLL, ROOT, TORCHRUN, mpiexec, output_of, run, run_on_ranks
 
 pytest.importorskip("torch")
 
@@ -41,9 +39,9 @@ def test_the_tensor_parallel_example():
 
 
 @pytest.mark.slow
-def test_under_torchrun_it_says_how_to_launch():
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    job = run([*torchrun, *rendezvous, ROOT / "tests/programs/checkpoint.py", "save", "unused"])
-    assert job.returncode != 0 and "launch with `ringcoll run -n 2" in job.stderr
-    assert "write `ringcoll torchrun` in place of `torchrun`" in job.stderr
+def test_on_ranks_that_torchrun_has_started(extension):
+    options = "-m", "pytest", "-p", "no:cacheprovider", "--with-mpi", "-q", "--tb=short"
+    # The slow ones and most of test_training.py know nothing of how a ring was made.
+    chosen = ROOT / "tests/ranks/torch", "-k", "not test_training or ddp_no_sync or fsdp2"
+    job = run([*TORCHRUN, "--nproc-per-node=3", *options, *chosen], timeout=600)
+    assert output_of(job).count(" passed") == 3

@@ -219,7 +219,7 @@ except rc.RingError as error:
 
 @pytest.mark.slow
 def test_a_short_soak():
-    soak = [sys.executable, ROOT / "scripts/tools/soak_faults.py", "--faults=10", "--caught=600"]
+    soak = [sys.executable, ROOT / "scripts/tools/soak_faults.py", "--faults=20", "--caught=400"]
     output = output_of(run(soak, 400))
     assert "0 bad endings" in output and "caught interrupt" in output
     output = output_of(

@@ -56,7 +56,7 @@ def helper():
     dist.init_process_group("gloo", store=store, rank=RANK, world_size=SIZE, timeout=MINUTE)
     use("helper", dist.group.WORLD)
     dist.barrier()
-    sys.exit(0 if carriers["helper"] == "gloo" else 1)
+    (FOLDER / f"helper {RANK}").write_text(carriers["helper"])
 
 
 address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
@@ -68,7 +68,7 @@ values["store"] = [own.get(f"from {rank}").decode() for rank in range(SIZE)]
 child = multiprocessing.get_context("fork").Process(target=helper)
 child.start()
 child.join()
-values["helper's status"] = child.exitcode
+assert child.exitcode == 0
 
 mesh = dist.init_device_mesh("cpu", (SIZE, 1))  # which makes the default group
 use("default", dist.group.WORLD)
@@ -104,4 +104,5 @@ use("alone", dist.group.WORLD)
 dist.destroy_process_group()
 
 report = {"variables": VARIABLES, "values": values, "carriers": carriers, "losses": training}
+report["helper's carrier"] = (FOLDER / f"helper {RANK}").read_text()
 (FOLDER / f"{RANK}.json").write_text(json.dumps(report | {"mismatch": mismatch}))

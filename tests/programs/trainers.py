@@ -1,18 +1,14 @@
 """Knows nothing of ringcoll. Each framework makes its own group, and trains a tiny model.
 
-Each rank writes its losses to FOLDER/RANK.json.
+trainers.py FOLDER [FRAMEWORK]: each rank writes its losses to FOLDER/RANK.json.
 """
 
 import json
-import os
 import sys
 from pathlib import Path
 
-import accelerate
-import lightning
 import torch
 import torch.distributed as dist
-import transformers
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -30,6 +26,8 @@ def error(model, x):
 
 
 def with_lightning():
+    import lightning
+
     losses = []
 
     class Module(lightning.LightningModule):
@@ -49,7 +47,7 @@ def with_lightning():
     trainer = lightning.Trainer(
         accelerator="cpu",
         strategy="ddp",
-        devices=int(os.environ["WORLD_SIZE"]),
+        devices=2,
         max_epochs=1,
         default_root_dir=FOLDER,
         enable_progress_bar=False,
@@ -59,6 +57,8 @@ def with_lightning():
 
 
 def with_accelerate():
+    import accelerate
+
     accelerator = accelerate.Accelerator(cpu=True)
     model = perceptron()
     model, optimizer, loader = accelerator.prepare(
@@ -79,6 +79,8 @@ def with_accelerate():
 
 
 def with_transformers():
+    import transformers
+
     config = transformers.GPT2Config(vocab_size=16, n_positions=8, n_embd=8, n_layer=1, n_head=2)
     arguments = transformers.TrainingArguments(
         str(FOLDER / "trainer"),
@@ -100,12 +102,13 @@ def with_transformers():
 
 
 report = {}
-for train in (with_lightning, with_accelerate, with_transformers):
+for name in sys.argv[2:] or ("with_lightning", "with_accelerate", "with_transformers"):
     assert not dist.is_initialized()
     # Under an old group's name, Gloo would find old addresses in torchrun's store.
     dist.distributed_c10d._world.group_count = 100 * len(report)
     torch.manual_seed(1)
-    report[train.__name__] = {"losses": train(), "carrier": dist.group.WORLD.name()}
+    report[name] = {"losses": globals()[name](), "carrier": dist.group.WORLD.name()}
+    rank = dist.get_rank()
     dist.barrier()
     dist.destroy_process_group()
-(FOLDER / f"{os.environ['RANK']}.json").write_text(json.dumps(report))
+(FOLDER / f"{rank}.json").write_text(json.dumps(report))

@@ -38,6 +38,24 @@ class _Finder:
         return spec
 
 
+class _NoMpiLibrary(ImportError, RuntimeError):
+    pass
+
+
+class _MpiFinder:
+    """mpi4py comes with ringcoll, and raises RuntimeError if there is no MPI library. Lightning,
+    for one, tries it wherever it is installed, and goes on only after an ImportError."""
+
+    def find_spec(self, name: str, *where: Any) -> Any:
+        if name != "mpi4py.MPI":
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        try:
+            return next(filter(None, (finder.find_spec(name, *where) for finder in later)), None)
+        except RuntimeError as error:
+            raise _NoMpiLibrary(str(error)) from None
+
+
 def _replacement(name: str, original: Any) -> Any:
     @functools.wraps(original)
     def replacement(*args: Any, **kwargs: Any) -> Any:
@@ -71,7 +89,7 @@ def _run_hidden_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _Finder())
+    sys.meta_path[:0] = _Finder(), _MpiFinder()
     if _STORE_PORT in os.environ:
         os.environ[_STORE_IS_SERVED] = "True"
     _run_hidden_sitecustomize()

@@ -1,5 +1,6 @@
 """tests/front_ends/test_backend.py starts these."""
 
+import itertools
 import os
 import warnings
 
@@ -12,9 +13,14 @@ import ringcoll.torch
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
 
+_first_group_numbers = itertools.count(0, 1000)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def world():
     """Each module starts the backend again."""
+    # Under an old group's name, Gloo would find old addresses in torchrun's store.
+    dist.distributed_c10d._world.group_count = next(_first_group_numbers)
     with warnings.catch_warnings(action="error", category=FutureWarning):
         dist.init_process_group("ringcoll", init_method="mpi://")
     yield

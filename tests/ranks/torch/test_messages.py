@@ -21,6 +21,8 @@ PATIENCE = timedelta(seconds=20)
 def other_barrier(request):
     """ringcoll takes no part in either, and Gloo's makes no MPI call."""
     if request.param == "mpi4py":
+        if MPI.COMM_WORLD.size != SIZE:
+            pytest.skip("needs an MPI launcher")
         return MPI.COMM_WORLD.Barrier
     return partial(dist.barrier, request.getfixturevalue("gloo"))
 
