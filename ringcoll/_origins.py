@@ -75,3 +75,8 @@ def is_mpi_world(size: int) -> bool:
 def _running_world_size() -> int | None:
     mpi = None if parent_place() else running_mpi()
     return int(world_of(mpi).Get_size()) if mpi else None
+
+
+# On import, or a tool that the rank starts before its first call would join in its place.
+if torchrun_place() and not parent_place():
+    claim_torchrun_rank()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ringcoll._calls.functions import Function
 from ringcoll._communicator import Communicator, Stats
 from ringcoll._errors import CALL_RESET, RESETTING, RingError, is_in_step, summarize
+from ringcoll._health.exits import reason_for
 from ringcoll._health.notices import Left
 from ringcoll._origins import claim_torchrun_rank, in_store, in_torchrun_job
 from ringcoll._runtime.launcher import parent_place, torchrun_place
@@ -145,11 +146,13 @@ class Ring:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """A block that ends without an exception lets its submitted calls finish."""
         try:
             if kind is None:
                 self._communicator.drain()
+            elif isinstance(error, Exception):
+                self._communicator.close(f"closed the ring, having {reason_for(error)}")
         finally:
             self.close()
 

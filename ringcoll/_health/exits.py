@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import threading
 from functools import cache
 
 from ringcoll._errors import summarize
@@ -29,20 +30,30 @@ def stop_rings(reason: str, error: BaseException | None) -> None:
 
 
 def notice_multiprocessing_exit() -> None:
-    """multiprocessing ends a forked child with `os._exit`, which runs no exit handler."""
-    if util := sys.modules.get("multiprocessing.util"):
-        _finalize_in(os.getpid(), util.Finalize)
+    """multiprocessing catches a child's exception, and ends a forked child with `os._exit`."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        _finalize_last(os.getpid())
 
 
 @cache
-def _finalize_in(pid: int, finalize: type) -> None:
-    if sys.modules["multiprocessing"].parent_process():
-        finalize(None, _at_exit, exitpriority=0)
+def _finalize_last(pid: int) -> None:
+    from multiprocessing.util import Finalize
+
+    Finalize(None, _at_end_of_target, exitpriority=-100)
+
+
+def _at_end_of_target() -> None:
+    if (error := sys.exception()) and not isinstance(error, SystemExit):
+        stop_rings(reason_for(error), error)
+    elif sys.modules["multiprocessing"].get_start_method(allow_none=True) != "spawn":
+        # multiprocessing does this next. The threads may still be saving a checkpoint.
+        threading._shutdown()  # type: ignore[attr-defined]
+        _at_exit()
 
 
 def _at_exit() -> None:
-    error = sys.exception() or getattr(sys, "last_value", None)
-    error = None if isinstance(error, SystemExit) else error
+    error = getattr(sys, "last_value", None)
     if open_rings:
         stop_rings(reason_for(error), error)
     report_unread_futures()

@@ -48,7 +48,7 @@ class Monitor:
         self.notices, self.life, self.activity, self._ended = notices, life, activity, ended
         self.rank, self.ranks = notices.rank, notices.ranks
         self.left: dict[int, Left] = {}
-        self._breaks: list[Broken] = []
+        self.breaks: list[Broken] = []
         self._verdict: Broken | None = None
         self._roll = 0
         self._answers: dict[int, Waiting] = {}
@@ -58,7 +58,7 @@ class Monitor:
     def _heard(self) -> Broken | None:
         """A break that ends this rank's call. One in a later call lets this one finish."""
         call = self.activity().call
-        return next((news for news in self._breaks if news.timed_out or news.call <= call), None)
+        return next((news for news in self.breaks if news.timed_out or news.call <= call), None)
 
     def check(self, peer: int | None) -> None:
         self.life.check_open()
@@ -82,7 +82,7 @@ class Monitor:
     def check_unbroken(self) -> None:
         """What a rank sent before it gave up must not make another's call succeed."""
         self.life.check_open()
-        if self.notices.has_arrivals() or self._breaks:
+        if self.notices.has_arrivals() or self.breaks:
             self.listen()
             self._raise(self._heard)
 
@@ -95,7 +95,7 @@ class Monitor:
         call, _, transferring = self.activity()
         answers = [Waiting(self._roll, call, transferring, peer), *self._answers.values()]
         silent = [rank for rank in self.present() if rank not in self._answers]
-        if self._breaks or any(answer.transferring or answer.call != call for answer in answers):
+        if self.breaks or any(answer.transferring or answer.call != call for answer in answers):
             # All arrived, so a silent rank may simply have finished. Blame those waited for.
             awaited = {answer.peer for answer in answers}
             silent = [rank for rank in silent if rank in awaited] or silent
@@ -145,7 +145,7 @@ class Monitor:
                 elif isinstance(notice, Left):
                     self.left[sender] = notice
                 elif isinstance(notice, Broken):
-                    self._breaks.append(notice)
+                    self.breaks.append(notice)
             is_deserted = bool(self.life.refusals) and not self.present()
             return self.notices.settle(self.life.broken is not None, is_deserted)
 

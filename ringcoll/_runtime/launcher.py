@@ -111,7 +111,8 @@ def claim_rank(rank: int, size: int) -> None:
     os.register_at_fork(after_in_child=note_fork)
     _own_place = rank, size
     if launched() or torchrun_place():
-        os.environ[_PARENT] = f"{_launch_digest()} {rank} {size}"
+        # With no MPI to start again, the rank may replace its program and join then.
+        os.environ[_PARENT] = f"{_launch_digest()} {rank} {size} {torchrun_place() and os.getpid()}"
 
 
 def note_fork() -> None:
@@ -129,7 +130,7 @@ def parent_place() -> tuple[int, int] | None:
         return None
     digest, *parent = os.environ.get(_PARENT, "").split(" ")
     if digest == _launch_digest():  # or else a rank has launched a job of its own
-        return int(parent[0]), int(parent[1])
+        return None if parent[2:] == [str(os.getpid())] else (int(parent[0]), int(parent[1]))
     if not _in_multiprocessing_child():
         return None
     if torchrun_place():

@@ -232,10 +232,12 @@ class Delivery:
         monitor, awaited = self._messages.monitor, self.absent(None)
         monitor.life.check_open()
         gone = {rank: left.reason for rank, left in monitor.away().items() if rank in awaited}
-        if gone and (None not in dict(self.requests) or len(gone) == len(awaited)):
+        is_deserted = gone and (None not in dict(self.requests) or len(gone) == len(awaited))
+        # A rank whose ring has broken sends no more, and nor does one that waits for it.
+        if is_deserted or monitor.breaks:
             self._deserted_at = min(self._deserted_at, time.monotonic())
             if time.monotonic() - self._deserted_at > _LAST_MESSAGE_SECONDS:
-                monitor.fail(Broken.by_leaving(gone), self._label)
+                monitor.fail(next(iter(monitor.breaks), Broken.by_leaving(gone)), self._label)
 
     def call_roll(self) -> None:
         """The requests themselves show who has not come."""

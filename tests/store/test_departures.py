@@ -1,6 +1,7 @@
 """What the other ranks of a ring with no MPI see when one goes."""
 
 import os
+import resource
 import signal
 import threading
 import time
@@ -10,6 +11,7 @@ import pytest
 from processes import KILLED, Child, outcomes
 
 import ringcoll as rc
+from ringcoll._front import messages_of
 
 
 def die():
@@ -132,3 +134,72 @@ def test_rings_that_come_and_go_keep_no_files(tmp_path):
         return max(counts) - counts[0]
 
     assert max(outcomes(rank_main, range(3))) <= 3
+
+
+def test_a_thread_that_outlives_the_target_can_still_make_calls(tmp_path):
+    def rank_main(rank):
+        def save():
+            time.sleep(0.2)
+            (tmp_path / f"{rank} {rc.allreduce(1, comm=ring)}").touch()
+
+        ring = rc.Ring.from_store(tmp_path, rank, 2)
+        threading.Thread(target=save).start()
+
+    outcomes(rank_main, range(2))
+    assert sorted(os.listdir(tmp_path)) == ["0 2", "1 2"]
+
+
+def test_an_exception_in_a_with_block_is_told(tmp_path):
+    def rank_main(rank):
+        with rc.Ring.from_store(tmp_path, rank, 3) as ring:
+            rc.allreduce(1 / rank, comm=ring)
+
+    assert all("raised ZeroDivisionError" in str(e) for e in outcomes(rank_main, range(3))[1:])
+
+
+def test_a_rank_with_no_descriptor_to_spare_can_wait_and_leave(tmp_path):
+    def rank_main(rank):
+        ring = rc.Ring.from_store(tmp_path, rank, 2, warn_after=0.1, timeout=20)
+        if rank:
+            time.sleep(0.7)
+            rc.barrier(ring)
+            return rc.barrier(ring)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
+        rc.barrier(ring)
+        ring.close()
+        time.sleep(1)
+
+    first, second = outcomes(rank_main, range(2))
+    assert first is None and isinstance(second, rc.PeerError) and second.ranks == [0]
+
+
+def messages_between(folder, rank, size):
+    ring = rc.Ring.from_store(folder, rank, size, timeout=20)
+    return ring, messages_of(ring)
+
+
+def test_all_along_a_chain_of_receives_name_the_killed_rank(tmp_path):
+    def rank_main(rank):
+        _ring, messages = messages_between(tmp_path, rank, 4)
+        try:
+            messages.receive("", rank - 1, 0, id).wait() if rank else die()
+        except rc.PeerError as error:
+            (tmp_path / str(rank)).touch()
+            while len(os.listdir(tmp_path)) < 3:  # it lives on
+                time.sleep(0.01)
+            return error.ranks
+
+    assert outcomes(rank_main, range(4)) == [KILLED, [0], [0], [0]]
+
+
+@pytest.mark.parametrize("receiver", ["dead", "busy"])
+def test_small_sends_do_not_run_on_without_a_receiver(tmp_path, receiver):
+    def rank_main(rank):
+        _ring, messages = messages_between(tmp_path, rank, 2)
+        if rank:
+            return die() if receiver == "dead" else time.sleep(2)
+        time.sleep(0.3)
+        for _ in range(10 if receiver == "dead" else 5000):
+            messages.send(np.ones(4, np.uint8), "", 1, 0).wait(1)
+
+    assert outcomes(rank_main, range(2))[0].ranks == [1]

@@ -7,6 +7,7 @@ import shutil
 import socket
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from launching import ROOT, output_of, run
 from processes import KILLED, Child, outcomes
 
 import ringcoll as rc
-from ringcoll._transport import topology
+from ringcoll._settings import Settings
+from ringcoll._transport import shared_files, topology
 from ringcoll._transport.store.boards import board_in
 from ringcoll._transport.store.entries import parse
 
@@ -28,8 +30,12 @@ def add_ranks(store, rank, size=3, term=None, **settings):
         return rc.allreduce(rank if term is None else term, comm=ring)
 
 
+def board_of(store):
+    return board_in(store, Settings())
+
+
 def entries_in(store):
-    return parse(board_in(store, "ring").lines())
+    return parse(board_of(store).lines())
 
 
 def wait_for_entries(store, count):
@@ -59,7 +65,7 @@ def test_rings_use_one_store_in_turn_and_leave_nothing(store, size):
         return [add_ranks(store(), rank, size, turn) for turn in range(20)]
 
     assert outcomes(rank_main, range(size)) == [[turn * size for turn in range(20)]] * size
-    assert board_in(store(), "ring").lines() == []
+    assert board_of(store()).lines() == []
     assert not isinstance(store(), Path) or not os.listdir(store())
 
 
@@ -213,10 +219,10 @@ def test_whatever_a_store_holds_is_neither_unpickled_nor_written_to(tmp_path):
     (real,) = entries_in(store())
     with open(tmp_path / "data", "w") as data:
         address = real.address._replace(pid=os.getpid(), descriptor=data.fileno())
-        board_in(store(), "ring").add(real._replace(address=address, rank=1).line("0"))
+        board_of(store()).add(real._replace(address=address, rank=1).line("0"))
         for protocol in (0, 5):
             junk = pickle.dumps(Touches(tmp_path / "unpickled"), protocol)
-            store().append("ringcoll.ring.", junk)
+            store().append("ringcoll.", junk)
         assert outcomes(lambda rank: add_ranks(store(), rank), (1, 2)) == [3, 3]
     assert waiting.outcome() == 3
     assert not (tmp_path / "unpickled").exists() and not (tmp_path / "data").read_text()
@@ -262,3 +268,42 @@ def test_ranks_that_are_not_root(public_folder, dumpable):
         assert found == [3] * 3
     else:
         assert_errors(found, rc.RingError, [0, 1, 2], "after a change of user")
+
+
+def test_a_store_that_stops_answering_or_goes(tmp_path):
+    dist = pytest.importorskip("torch.distributed")
+
+    def serve():
+        store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+        (tmp_path / f"{store.port}").touch()
+        time.sleep(60)
+
+    def join(server, number):
+        while not (ports := os.listdir(tmp_path)):
+            time.sleep(0.01)
+        store = dist.TCPStore("127.0.0.1", int(ports[0]))
+        os.kill(server, number)
+        time.sleep(0.1)
+        (tmp_path / ports[0]).unlink()
+        return add_ranks(store, 0, timeout=1)
+
+    for number, text in ((19, "store has not answered for 1 s"), (9, "the store failed")):
+        server = Child(serve).process
+        error = Child(join, server.pid, number).outcome()
+        server.kill()
+        assert isinstance(error, rc.RingError) and text in str(error)
+
+
+def test_a_rank_that_dies_as_the_memory_is_shared_is_the_one_named(tmp_path):
+    def rank_main(rank):
+        raise_failures = shared_files.raise_failures
+
+        def after_the_addresses(answers):
+            time.sleep(0.5) if rank else threading.Timer(0.1, os.kill, (os.getpid(), 9)).start()
+            shared_files.raise_failures = raise_failures
+            return raise_failures(answers)
+
+        shared_files.raise_failures = after_the_addresses
+        return add_ranks(tmp_path, rank)
+
+    assert_errors(outcomes(rank_main, range(3))[1:], rc.PeerError, [0], "rank 0 has died")

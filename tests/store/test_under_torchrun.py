@@ -41,3 +41,22 @@ def test_a_job_on_several_hosts_is_told_to_use_mpi():
         [*WITHOUT_MPI, "2", "-c", "import ringcoll as rc; rc.barrier()"], LOCAL_WORLD_SIZE="1"
     )
     assert job.stderr.count("write `ringcoll torchrun` in place of `torchrun`") == 2
+
+
+def test_a_tool_that_a_rank_starts_early_is_no_rank_but_its_next_program_is():
+    code = """
+import os, subprocess, sys, ringcoll
+call = [sys.executable, "-c", "import ringcoll as rc; print(rc.allreduce(1))"]
+assert b"fork or helper" in subprocess.run(call, stderr=subprocess.PIPE).stderr
+os.execv(sys.executable, call)
+"""
+    assert output_of(run([*WITHOUT_MPI, "2", "-c", code])).split() == ["2", "2"]
+
+
+def test_a_job_removes_what_a_killed_one_has_left(tmp_path):
+    code = "import signal, ringcoll as rc; signal.alarm(1); rc.rank() or rc.barrier()"
+    assert run([*WITHOUT_MPI, "2", "-c", code], TMPDIR=str(tmp_path)).returncode
+    assert list(tmp_path.iterdir())
+    code = "import ringcoll as rc; rc.barrier()"
+    output_of(run([*WITHOUT_MPI, "2", "-c", code], TMPDIR=str(tmp_path)))
+    assert not list(tmp_path.iterdir())

@@ -6,8 +6,10 @@ sender that waits cannot run ahead of its receiver.
 
 import mmap
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
+from time import monotonic  # by name, so that a test's mock of it stays out
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,14 +17,16 @@ import numpy as np
 
 from ringcoll._arrays.elements import Array
 from ringcoll._transport.interfaces import Envelope
-from ringcoll._transport.store.files import Address, File, OwnFile
+from ringcoll._transport.store.files import Address, OwnFile
 from ringcoll._transport.store.inbox import Kind, reach
-from ringcoll._transport.store.notices import InboxNotices
+from ringcoll._transport.store.notices import LOOK_SECONDS, InboxNotices
 
 _INLINE_BYTES = 3 << 10
+# After this many, a small message too waits for its receiver: each takes a page of the inbox.
+_MOST_AHEAD = 1024
 # New pages cost more than the copy, so the file keeps its first ones for the next message.
 _KEPT_BYTES = 16 << 20
-# The request for a body whose sender has gone. That rank's notice ends the wait.
+# The request of a message whose other end has gone. That rank's notice ends the wait.
 _NEVER = SimpleNamespace(Test=lambda: False)
 
 
@@ -44,17 +48,24 @@ class InboxCarrier:
 
     def __init__(self, notices: InboxNotices) -> None:
         self._notices, self._inbox, self.on_stop = notices, notices.inbox, notices.on_stop
-        self._targets: dict[int, File | None] = {}
+        self._descriptors: dict[int, int] = {}  # of the inboxes that it has written to
+        self._sent: Counter[int] = Counter()
+        self._next_look = [0.0] * notices.ranks
         self._bodies: OwnFile | None = None
         self._unread: dict[int, _Body] = {}  # by their starts, in order
         self.on_stop.append(self._close)
 
     def send(self, data: Array, contents: str, target: int, tag: int) -> Iterable[Any]:
-        if len(data) <= _INLINE_BYTES:
+        if (now := monotonic()) > self._next_look[target]:
+            if not self._notices.addresses[target].is_alive():
+                return [_NEVER]
+            self._next_look[target] = now + LOOK_SECONDS
+        self._sent[target] += 1
+        if len(data) <= _INLINE_BYTES and self._sent[target] % _MOST_AHEAD:
             self._post(target, Kind.MESSAGE, (tag, contents, data.tobytes()))
             return []
         file = self._bodies = self._bodies or OwnFile()
-        start = next((body.end for body in reversed(self._unread.values())), 0)
+        start = next((body.end + 1 for body in reversed(self._unread.values())), 0)
         start += -start % mmap.PAGESIZE
         written = 0
         while written < len(data):  # Linux moves under 2 GiB at a time
@@ -78,10 +89,13 @@ class InboxCarrier:
             return np.frombuffer(bytearray(where), np.uint8), []
         address, start, end = where
         body, read = np.empty(end - start, np.uint8), 0
-        if not (file := Address(*address).open(os.O_RDONLY)):
+        if (descriptor := Address(*address).open(os.O_RDONLY)) is None:
             return body, [_NEVER]
-        while read < len(body):
-            read += os.preadv(file.descriptor, [body[read:].data], start + read)
+        try:
+            while read < len(body):
+                read += os.preadv(descriptor, [body[read:].data], start + read)
+        finally:
+            os.close(descriptor)
         self._post(sender, Kind.RECEIPT, start)
         return body, []
 
@@ -89,14 +103,18 @@ class InboxCarrier:
         while self._bodies and (record := self._inbox.take(Kind.RECEIPT)):
             body = self._unread.pop(start := record[1])
             body.is_read = True
-            if body.end > _KEPT_BYTES:
-                self._bodies.discard(max(start, _KEPT_BYTES), body.end)
+            if body.end > (first := max(start, _KEPT_BYTES)):
+                self._bodies.discard(first, body.end)
 
     def _post(self, rank: int, kind: Kind, value: object) -> None:
-        if rank not in self._targets:
-            self._targets[rank] = reach(self._notices.addresses[rank])
-        self._inbox.post(self._targets[rank], kind, value)
+        if rank not in self._descriptors:
+            if (descriptor := reach(self._notices.addresses[rank])) is None:
+                return
+            self._descriptors[rank] = descriptor
+        self._inbox.write(self._descriptors[rank], kind, value)
 
     def _close(self) -> None:
-        self._targets.clear()
-        self._bodies = None
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])
+        if self._bodies:
+            self._bodies.close()

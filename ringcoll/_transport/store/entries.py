@@ -15,7 +15,7 @@ OBSTACLES = {
     "hidden": "others cannot see into its /proc/PID, as after a change of user without an exec",
 }
 MOST_AGE = 10**9 - 1
-_LINE = re.compile(r"([0-9a-f]{16})" + r"\.(\d{1,9})" * 6 + r"\.(\w{1,16})\.(\w{1,16})", re.ASCII)
+_LINE = re.compile(r"([0-9a-f]{16})" + r"\.(\d{1,9})" * 6 + r"\.(\w{1,16})" * 3, re.ASCII)
 
 
 class Entry(NamedTuple):
@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     member: int  # its number in the job
     age: int  # above that of every entry that was there before it
     place: str  # ranks with the same one can share memory
+    topic: str  # ranks meet only others with the same one
 
     def line(self, echo: str) -> str:
         return ".".join(map(str, (*self.address, *self[1:], echo)))
@@ -34,9 +35,9 @@ def parse(lines: Iterable[str]) -> dict[Entry, set[str]]:
     """Each rank's echoes, one for each of its lines."""
     entries: dict[Entry, set[str]] = {}
     for match in filter(None, map(_LINE.fullmatch, lines)):
-        token, *numbers, place, echo = match.groups()
+        token, *numbers, place, topic, echo = match.groups()
         pid, descriptor, rank, size, member, age = map(int, numbers)
-        entry = Entry(Address(token, pid, descriptor), rank, size, member, age, place)
+        entry = Entry(Address(token, pid, descriptor), rank, size, member, age, place, topic)
         entries.setdefault(entry, set()).add(echo)
     return entries
 

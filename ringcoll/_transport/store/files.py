@@ -7,10 +7,11 @@ an address also tells whether its rank is alive, whatever children the rank has 
 import mmap
 import os
 import secrets
-import weakref
 from typing import NamedTuple
 
 from ringcoll._extension import native
+
+_GONE = FileNotFoundError, PermissionError, ProcessLookupError
 
 
 class Address(NamedTuple):
@@ -25,37 +26,32 @@ class Address(NamedTuple):
         """Unlike a signal, this can tell before the parent has waited for the process."""
         return not os.path.exists(f"/proc/{self.pid}/exe")
 
-    def open(self, flags: int) -> "File | None":
+    def open(self, flags: int) -> int | None:
         """None if its owner has closed it."""
         try:
             # This opens nothing yet. The number may now stand for a terminal, or the user's data.
-            path = File(os.open(f"/proc/{self.pid}/fd/{self.descriptor}", os.O_PATH))
-        except (FileNotFoundError, PermissionError, ProcessLookupError):
+            pinned = os.open(f"/proc/{self.pid}/fd/{self.descriptor}", os.O_PATH)
+        except _GONE:
             return None
-        pinned = f"/proc/self/fd/{path.descriptor}"
-        return File(os.open(pinned, flags)) if self._is_at(pinned) else None
+        try:
+            return os.open(path, flags) if self._is_at(path := f"/proc/self/fd/{pinned}") else None
+        finally:
+            os.close(pinned)
 
     def _is_at(self, path: str) -> bool:
         try:
             is_named = os.readlink(path) == f"/memfd:ringcoll-{self.token} (deleted)"
             return is_named and os.stat(path).st_uid == os.geteuid()
-        except (FileNotFoundError, PermissionError, ProcessLookupError):
+        except _GONE:
             return False
 
 
-class File:
-    """It is closed when it is dropped, which no interrupt can leave out."""
+class OwnFile:
+    is_open = True
 
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-        self.close = weakref.finalize(self, os.close, descriptor)
-        self.close.atexit = False  # later exit handlers may still make calls
-
-
-class OwnFile(File):
     def __init__(self) -> None:
         token = secrets.token_hex(8)
-        super().__init__(native.anonymous_file(f"ringcoll-{token}"))
+        self.descriptor = native.anonymous_file(f"ringcoll-{token}")
         os.fchmod(self.descriptor, 0o600)
         self.address = Address(token, os.getpid(), self.descriptor)
 
@@ -63,6 +59,11 @@ class OwnFile(File):
         """Give back the pages that hold these bytes. `start` is where one begins."""
         with mmap.mmap(self.descriptor, end - start, offset=start) as pages:
             pages.madvise(mmap.MADV_REMOVE)
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            os.close(self.descriptor)
 
 
 def others_can_reach() -> bool:

@@ -11,7 +11,7 @@ from enum import IntEnum
 from typing import Any
 
 from ringcoll._runtime.lock import Lock
-from ringcoll._transport.store.files import Address, File, OwnFile
+from ringcoll._transport.store.files import Address, OwnFile
 
 # The sender's token, the kind, whether the record goes on in its next page, and a part of it.
 # Linux writes whole pages, so a sender that is killed leaves later records in place.
@@ -35,15 +35,22 @@ class Inbox:
         self._records: dict[int, deque[tuple[str, bytes]]] = {kind: deque() for kind in Kind}
         self._parts: dict[bytes, bytes] = defaultdict(bytes)
 
-    def post(self, target: Address | File | None, kind: Kind, value: object) -> None:
+    def post(self, target: Address, kind: Kind, value: object) -> None:
         """It does nothing if the target has gone."""
-        if file := reach(target) if isinstance(target, Address) else target:
-            data, token = pickle.dumps(value), self.address.token.encode()
-            pages = b"".join(
-                _PAGE.pack(token, kind, end < len(data), data[end - _PART_BYTES : end])
-                for end in range(_PART_BYTES, len(data) + _PART_BYTES, _PART_BYTES)
-            )
-            os.write(file.descriptor, pages)
+        if (descriptor := reach(target)) is not None:
+            try:
+                self.write(descriptor, kind, value)
+            finally:
+                os.close(descriptor)
+
+    def write(self, descriptor: int, kind: Kind, value: object) -> None:
+        """The same, for a target that has been reached."""
+        data, token = pickle.dumps(value), self.address.token.encode()
+        pages = (
+            _PAGE.pack(token, kind, end < len(data), data[end - _PART_BYTES : end])
+            for end in range(_PART_BYTES, len(data) + _PART_BYTES, _PART_BYTES)
+        )
+        os.write(descriptor, b"".join(pages))
 
     def has(self, kind: Kind) -> bool:
         with self._lock:
@@ -65,7 +72,7 @@ class Inbox:
 
     def _read_page(self) -> bool:
         file = self._file
-        page = os.pread(file.descriptor, _PAGE.size, self._read) if file.close.alive else b""
+        page = os.pread(file.descriptor, _PAGE.size, self._read) if file.is_open else b""
         if len(page) < _PAGE.size:
             return False
         token, kind, goes_on, part = _PAGE.unpack(page)
@@ -81,5 +88,5 @@ class Inbox:
         return True
 
 
-def reach(inbox: Address) -> File | None:
+def reach(inbox: Address) -> int | None:
     return inbox.open(os.O_WRONLY | os.O_APPEND)

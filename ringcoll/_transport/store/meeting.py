@@ -36,13 +36,14 @@ class Meeting:
         self.roster: list[Entry] = []  # in the order of the ranks, once there is one for each
         self.absent = [rank for rank in range(own.size) if rank != own.rank]
         self.conflict: MismatchError | None = None
+        self._longest_pause = _LOOK_SECONDS * min(1 + own.size / 16, 10)  # a look reads every entry
         self._start = self._next_look = monotonic()
         self._conflict_since, self._echo = math.inf, _NO_ECHO
 
     def Test(self) -> bool:
         if (now := monotonic()) < self._next_look:
             return False
-        self._next_look = now + min((now - self._start) * _LOOK_SHARE, _LOOK_SECONDS)
+        self._next_look = now + min((now - self._start) * _LOOK_SHARE, self._longest_pause)
         try:
             entries = parse(self._board.lines())
         except Exception:
@@ -58,7 +59,7 @@ class Meeting:
 
     def clear(self) -> None:
         """All ranks have met. Remove their entries, and what earlier jobs have left."""
-        self._remove(lambda entry: entry in self.roster or not self._is_near(entry))
+        self._remove(self._is_over)
 
     def withdraw(self) -> None:
         with suppress(Exception):  # the store may have gone with the rank that served it
@@ -75,26 +76,29 @@ class Meeting:
                     return self.withdraw()
                 time.sleep(_LOOK_SECONDS)
 
-    def _is_near(self, entry: Entry) -> bool:
-        return self._is_local(entry) and entry.address.is_alive()
+    def _is_over(self, entry: Entry) -> bool:
+        if self._is_local(entry):
+            return entry in self.roster or not entry.address.is_alive()
+        return entry.topic == self.own.topic
 
     def _is_local(self, entry: Entry) -> bool:
         return entry.place == self.own.place and entry.place not in OBSTACLES
 
     def _survey(self, entries: dict[Entry, set[str]]) -> None:
         own = self.own
-        near = [each for each in entries if each != own and self._is_near(each)]
+        others = [each for each in entries if each.topic == own.topic and each != own]
+        near = [each for each in others if self._is_local(each) and each.address.is_alive()]
         self._check(list(set(self.near).difference(near)))
         self.near = near
         self.conflict = _conflict([own, *self.near])
         # Whether a far one is alive shows only in its echo, so the latest is taken.
-        far = sorted((each for each in entries if not self._is_local(each)), key=_age)
+        far = sorted((each for each in others if not self._is_local(each)), key=_age)
         chosen = {each.rank: each for each in (*far, *self.near, own) if each.size == own.size}
         missing = [rank for rank in range(own.size) if rank not in chosen]
         self.roster = [] if missing or self.conflict else [chosen[r] for r in range(own.size)]
         self._echo = digest(self.roster) if self.roster else _NO_ECHO
-        others = (each for each in self.roster if each != own)
-        self.absent = missing or [each.rank for each in others if self._echo not in entries[each]]
+        silent = [e.rank for e in self.roster if e != own and self._echo not in entries[e]]
+        self.absent = missing or silent
 
     def _raise_if_conflict_lasts(self, now: float) -> None:
         self._conflict_since = min(self._conflict_since, now) if self.conflict else math.inf

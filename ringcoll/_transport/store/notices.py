@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from time import monotonic  # by name, so that a test's mock of it stays out
 
-from ringcoll._health.notices import Left, Notice
+from ringcoll._health.notices import Broken, Left, Notice
 from ringcoll._transport.store.files import Address
 from ringcoll._transport.store.inbox import Inbox, Kind
 
 DIED = "has died"
-_LOOK_SECONDS = 0.1
+LOOK_SECONDS = 0.1
 
 
 class InboxNotices:
@@ -22,8 +22,16 @@ class InboxNotices:
         self._next_look = 0.0
 
     def tell(self, ranks: Iterable[int], notice: Notice) -> None:
-        for rank in ranks:
-            self.inbox.post(self.addresses[rank], Kind.NOTICE, notice)
+        try:
+            for rank in ranks:
+                self.inbox.post(self.addresses[rank], Kind.NOTICE, notice)
+        except OSError as error:
+            if not error.errno:  # a signal handler's
+                raise
+            if isinstance(
+                notice, Left | Broken
+            ):  # with no descriptor to spare, it can still vanish
+                self.inbox.close()
 
     def has_arrivals(self) -> bool:
         return self.inbox.has(Kind.NOTICE)
@@ -33,7 +41,7 @@ class InboxNotices:
         have its last segments, if it died just after it had done its part."""
         dead: set[int] = set()
         if monotonic() >= self._next_look:
-            self._next_look, dead = monotonic() + _LOOK_SECONDS, self._missed
+            self._next_look, dead = monotonic() + LOOK_SECONDS, self._missed
             self._missed = {rank for rank in self._present if not self.addresses[rank].is_alive()}
         while record := self.inbox.take(Kind.NOTICE):
             token, notice = record

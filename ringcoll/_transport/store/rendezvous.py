@@ -6,6 +6,7 @@ import os
 import secrets
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from time import sleep  # by name, so that a test's mock of it stays out
 from typing import Any, NoReturn, Self
@@ -84,18 +85,20 @@ class StoreRendezvous:
         self._away = dict  # which holds another ring
         if error and self._inbox:
             if self._meeting and not (self._is_told or is_in_step(error)):
-                self._tell(self._inbox, self._meeting, error)
+                with suppress(OSError):  # such as no descriptor to spare
+                    self._tell(self._inbox, self._meeting, error)
             self._inbox.close()
 
     def meet(self, settings: Settings, label: str) -> InboxNotices:
         notice_multiprocessing_exit()
         free_closed_rings()
         self._label, self._waiter = label, Waiter(self, settings, self.progress(True))
+        self.check(None)  # before the store is asked, which may have gone with a rank
         place = own_place()
         inbox = self._inbox = None if place in OBSTACLES else Inbox()
         address = inbox.address if inbox else Address(secrets.token_hex(8), 0, 0)
-        own = Entry(address, self.rank, self.ranks, self.members[self.rank], 0, place)
-        meeting = self._meeting = Meeting(board_in(self._store, self._topic), own, self._check_lost)
+        own = Entry(address, self.rank, self.ranks, self.members[self.rank], 0, place, self._topic)
+        meeting = self._meeting = Meeting(board_in(self._store, settings), own, self._check_lost)
         try:
             self._waiter.wait(meeting, None)
             if not (error := _kept_apart(meeting.roster)):
@@ -116,6 +119,8 @@ class StoreRendezvous:
         return 0
 
     def fail_together(self, error: Exception) -> NoReturn:
+        if self._shared:
+            self.share(None)  # which raises if the real cause is that a rank has gone
         mark_in_step(error)
         raise error
 
