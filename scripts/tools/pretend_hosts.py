@@ -25,6 +25,10 @@ def unavailable():
     """Why pretend hosts cannot be made here, or None."""
     if find_mpiexec().family != MPICH:
         return "pretend hosts need MPICH's launcher"
+    return no_namespaces()
+
+
+def no_namespaces():
     try:
         with pretend_hosts(1):
             return None
@@ -49,11 +53,14 @@ class Hosts:
         self._prefix = prefix
         self._remote_shell = remote_shell
 
+    def on(self, host, program):
+        return ["ip", "netns", "exec", f"{self._prefix}-{host + 1}", *program]
+
     def command(self, numbers, ranks, program, at_a_time=1):
         """A command that deals `ranks` ranks to the hosts with these numbers, counted from 0."""
         hosts = ",".join(f"{SUBNET}.{number + 1}:{at_a_time}" for number in numbers)
         return [
-            *("ip", "netns", "exec", f"{self._prefix}-1"),
+            *self.on(0, []),
             # Otherwise UCX sees one kernel, and the bytes bypass the network.
             *("env", "UCX_TLS=tcp,self", "UCX_NET_DEVICES=eth0"),
             *(find_mpiexec().path, "-iface", "eth0", "-launcher", "ssh"),
@@ -63,6 +70,9 @@ class Hosts:
 
     def cut(self, host):
         _do(f"ip -n {self._prefix} link set port{host + 1} nomaster")
+
+    def mend(self, host):
+        _do(f"ip -n {self._prefix} link set port{host + 1} master bridge0")
 
 
 @contextmanager
