@@ -6,23 +6,31 @@ import shlex
 import shutil
 import socket
 import sys
+import uuid
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ringcoll._launch import runner
-from ringcoll._launch.hosts import Host, place
+from ringcoll._launch.hosts import Host, first_address, place
 from ringcoll._launch.job import Starter
 from ringcoll._launch.mpiexec import find_mpiexec
 from ringcoll._launch.output import Output
+from ringcoll._launch.processes import FOLDER_VARIABLE, MARK_VARIABLE
+from ringcoll._launch.slurm import allocated_hosts, check_started_once
 from ringcoll._launch.supervisor import Ending, Patience, supervise
 from ringcoll._settings import read_settings
 from ringcoll._trace.pipe import WANTED_VARIABLE
 
 # How the ranks of an elastic job reach its launcher. It holds a key, so it is never shown.
 INVITATION_VARIABLE = "RINGCOLL_ELASTIC_INVITATION"
-# Open MPI sends other hosts only the variables that it is told to.
-_EXPORTED_PREFIXES = ("RINGCOLL_", "HOROVOD_", "PYTHON", "OMP_", "LD_LIBRARY_PATH")
+# Open MPI sends other hosts only the variables that it is told to. These it must not be told:
+# they describe one host or an outer job, or are settings of its own, which it does send.
+_UNEXPORTED_PREFIXES = ("SLURM_", "SLURMD_", "OMPI_", "PMIX_", "PRTE_")
+_UNEXPORTED = ("HOSTNAME", "DISPLAY")
+# mpiexec's own flags, with which the user takes these choices from the launcher.
+_HOST_FLAGS = {"H", "host", "hosts", "f", "hostfile", "machine", "machinefile", "rankfile"}
+_FOLDER_FLAGS = {"wd", "wdir", "gwdir"}
 _GRACE_SECONDS = 30.0  # as long as Slurm and Kubernetes wait by default before they kill
 
 
@@ -36,7 +44,7 @@ class Launch:
     tag_output: bool = False
     shown_ranks: Collection[int] | None = None
     trace: str | None = None  # a path
-    runner: list[str] | None = None  # Python's arguments that go in place of runner.py
+    runner: list[str] | None = None  # Python's arguments that go before the program
 
 
 def launch(job: Launch, dry_run: bool = False, verbose: bool = False) -> int:
@@ -62,25 +70,43 @@ def launch_once(
     return supervise(starter, program, output, patience, must_end)
 
 
+def hosts_for(job: Launch) -> list[Host]:
+    """Those that were named, else those of the allocation. None leaves the choice to mpiexec."""
+    check_started_once(job.hosts)
+    return job.hosts or ([] if _has_flag(job, _HOST_FLAGS) else allocated_hosts(job.ranks))
+
+
 def starter_for(job: Launch, invitation: str = "") -> Starter:
-    if job.ranks is None and not job.hosts:
+    listed = hosts_for(job)
+    if job.ranks is None and not listed:
         raise ValueError("say how many ranks to start, or give a list of hosts")
     if job.ranks is not None and job.ranks < 1:
         raise ValueError(f"the number of ranks must be at least 1, not {job.ranks}")
-    hosts = place(job.hosts, job.ranks) if job.hosts else {}
+    hosts = place(listed, job.ranks) if listed else {}
     mpiexec = find_mpiexec()
     # A job that a rank starts must not join that rank's own.
     inherited = {name: value for name, value in os.environ.items() if name != INVITATION_VARIABLE}
-    exports = [name for name in inherited if name.startswith(_EXPORTED_PREFIXES)]
-    variables = _meeting_point(hosts) | job.variables
+    exports = filter(_is_exported, inherited)
+    variables = mpiexec.environment() | _meeting_point(hosts) | job.variables
+    variables |= {} if _has_flag(job, _FOLDER_FLAGS) else {FOLDER_VARIABLE: os.getcwd()}
     variables |= {} if job.trace is None else {WANTED_VARIABLE: "1"}
     variables |= {INVITATION_VARIABLE: invitation} if invitation else {}
     ranks = job.ranks or sum(hosts.values())
     return Starter(
-        mpiexec.command(ranks, hosts, sorted({"PATH", *exports, *variables}), job.mpi_flags),
-        inherited | mpiexec.environment() | variables,
+        mpiexec.command(ranks, hosts, sorted({*exports, *variables}), job.mpi_flags),
+        inherited | variables | {MARK_VARIABLE: uuid.uuid4().hex},
         ranks,
     )
+
+
+def _has_flag(job: Launch, names: set[str]) -> bool:
+    flags = [word for word in job.mpi_flags if word.startswith("-")]
+    return any(flag.lstrip("-").partition("=")[0] in names for flag in flags)
+
+
+def _is_exported(name: str) -> bool:
+    is_own = name in _UNEXPORTED or name.startswith(_UNEXPORTED_PREFIXES)
+    return name[:1].isidentifier() and not is_own
 
 
 def _describe(job: Launch, starter: Starter) -> str:
@@ -96,12 +122,15 @@ def _grace() -> float:
     raise ValueError(f"RINGCOLL_GRACE must be a number of seconds, or 0 for ever, not {text!r}")
 
 
-def _meeting_point(hosts: dict[str, int]) -> dict[str, str]:
-    """Where rank 0 serves torch.distributed's store, as torchrun would have set it."""
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    defaults = {"MASTER_ADDR": next(iter(hosts), "127.0.0.1"), "MASTER_PORT": str(port)}
+        return int(probe.getsockname()[1])
+
+
+def _meeting_point(hosts: dict[str, int]) -> dict[str, str]:
+    """Where rank 0 serves torch.distributed's store, as torchrun would have set it."""
+    defaults = {"MASTER_ADDR": first_address(hosts), "MASTER_PORT": str(free_port())}
     return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 
@@ -125,7 +154,7 @@ def _program(job: Launch) -> list[str]:
         job.runner or folder == os.path.dirname(sys.executable)
     )
     if is_python and has_program:
-        return [python, *flags, *(job.runner or [runner.__file__]), *rest]
+        return [python, *flags, runner.__file__, *(job.runner or []), *rest]
     if job.runner:
         raise ValueError(
             f"cannot tell which Python program `{shlex.join(command)}` runs: "

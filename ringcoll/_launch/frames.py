@@ -10,7 +10,7 @@ STDOUT, STDERR = "stdout", "stderr"
 TRACE = "trace"  # the records of the rank's calls
 START = "start"  # the rank's process group, and its host
 SIGNAL = "signal"  # the number of one that the process group has received
-EXITING = "exiting"  # the status of a rank that waits in MPI_Finalize, to let the others save
+EXITING = "exiting"  # the status of a Python program that has ended, and whether it will abort
 EXIT = "exit"  # the status, negative for a signal
 SHM_FILE = "shm_file"  # the path of one that stays behind if the rank is killed
 

@@ -1,18 +1,21 @@
 """Host lists and host files."""
 
 import re
+import socket
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 _ENTRY = re.compile(
     r"(?P<name>\w[\w.@-]*)"
-    r"(?:(?:\s*:\s*|\s+slots\s*=\s*)(?P<slots>0*[1-9]\d*))?"
+    r"(?:(?:\s*:\s*|\s+slots\s*=\s*)(?P<slots>\d+))?"
     r"(?:\s+max[-_]slots\s*=\s*\d+)?",
     re.ASCII | re.IGNORECASE,
 )
 _PART = r"\s*\d{1,9}\s*(?:-\s*\d{1,9}\s*)?"
 _RANGE = re.compile(rf"(?P<before>[^[]*)\[(?P<parts>{_PART}(?:,{_PART})*)](?P<after>.*)", re.ASCII)
 _MOST_IN_RANGE = 100_000
+_LOOPBACK = {"127.0.0.1", "localhost"}
 
 
 class Host(NamedTuple):
@@ -28,15 +31,18 @@ def given_hosts(host_list: str | None, hostfile: str | None) -> list[Host]:
     return [] if host_list is None else parse_host_list(host_list)
 
 
-def parse_host_list(text: str) -> list[Host]:
+def parse_host_list(text: str, origin: str = "the host list") -> list[Host]:
     entries = re.split(r",(?![^][]*])", text.strip(", "))  # but not at a comma within brackets
-    return [host for entry in entries for host in _parse_range(entry, "the host list")]
+    return _with_slots([host for entry in entries for host in _parse_range(entry, origin)], origin)
 
 
 def read_hostfile(path: str) -> list[Host]:
-    hosts = parse_lines(Path(path).read_text("utf-8-sig", errors="replace"), path)
-    if not hosts:
-        raise ValueError(f"{path} names no host")
+    return _with_slots(parse_lines(Path(path).read_text("utf-8-sig", errors="replace"), path), path)
+
+
+def _with_slots(hosts: list[Host], origin: str) -> list[Host]:
+    if not (hosts := [host for host in hosts if host.slots != 0]):
+        raise ValueError(f"{origin} names no host with a slot")
     return hosts
 
 
@@ -60,7 +66,10 @@ def _parse_range(entry: str, where: str) -> list[Host]:
         if not 0 < len(numbers) <= _MOST_IN_RANGE - len(hosts):
             raise ValueError(f"{where}: {entry!r} must count up, {_MOST_IN_RANGE:,} at most")
         names = (f"{match['before']}{number:0{len(first)}}{match['after']}" for number in numbers)
-        hosts += [_parse(name, where) for name in names]
+        for name in names:  # which may hold another range
+            hosts += _parse_range(name, where)
+            if len(hosts) > _MOST_IN_RANGE:
+                raise ValueError(f"{where}: {entry!r} names over {_MOST_IN_RANGE:,} hosts")
     return hosts
 
 
@@ -71,6 +80,12 @@ def _parse(entry: str, where: str) -> Host:
             f"{where}: expected `host`, `host:2` or `host slots=2` in UTF-8 text, not {entry!r}"
         )
     return Host(match["name"], int(match["slots"]) if match["slots"] else None)
+
+
+def first_address(hosts: Iterable[str]) -> str:
+    """The name by which all of these hosts reach the first."""
+    first, *others = [host.rpartition("@")[2] for host in hosts] or ["127.0.0.1"]
+    return socket.gethostname() if first in _LOOPBACK and set(others) - _LOOPBACK else first
 
 
 def place(hosts: list[Host], ranks: int | None) -> dict[str, int]:

@@ -1,7 +1,6 @@
 """A running mpiexec, and the frames that come from its ranks."""
 
 import os
-import select
 import signal
 import subprocess
 from collections.abc import Mapping
@@ -9,7 +8,13 @@ from typing import Any, NamedTuple
 
 from ringcoll._launch import start
 from ringcoll._launch.frames import Decoder, Frame
-from ringcoll._launch.processes import FORWARDED, dying_with_parent
+from ringcoll._launch.processes import (
+    FORWARDED,
+    MARK_VARIABLE,
+    dying_with_parent,
+    kill_in_session,
+    ready,
+)
 from ringcoll._launch.relay import PIPE_VARIABLE, pipe_address
 
 # mpiexec needs SIGALRM for its own time limit.
@@ -40,6 +45,11 @@ class Starter(NamedTuple):
             self.command(module, words), env=environment, preexec_fn=prepare, **streams
         )
 
+    def close(self) -> None:
+        """mpiexec leaves behind an ssh whose host is silent. One that the user's sessions share
+        has a session of its own, and stays."""
+        kill_in_session(os.getsid(0), self.environment[MARK_VARIABLE])
+
 
 class Job:
     """Frames from this host come through a pipe of their own, and the others through mpiexec."""
@@ -63,7 +73,7 @@ class Job:
         if self._local_input is not None and self.mpiexec.poll() is not None:
             os.close(self._local_input)
             self._local_input = None
-        return select.select(list(self._decoders), [], [], seconds)[0]
+        return ready(self._decoders, seconds)
 
     def read(self, pipe: int) -> tuple[list[Frame], bytes]:
         """Frames, and mpiexec's own words."""

@@ -2,9 +2,10 @@
 
 import ctypes
 import os
+import select
 import signal
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 
@@ -13,6 +14,9 @@ FORWARDED = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
 )
+# Its value tells one job's mpiexec, and that one's helpers, from all other processes.
+MARK_VARIABLE = "RINGCOLL_MPIEXEC_MARK"
+FOLDER_VARIABLE = "RINGCOLL_WORKING_DIRECTORY"
 _PR_SET_PDEATHSIG = 1
 # torchrun's name, then Open MPI's and Hydra's.
 _PLACE_VARIABLES = (
@@ -43,6 +47,24 @@ def dying_with_parent() -> Callable[[], None]:
     """A function after which its process is killed when its parent dies (on Linux)."""
     prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: None)
     return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
+
+def kill_in_session(session: int, mark: str = "") -> None:
+    """Its processes that began with `mark` in their environment (on Linux)."""
+    for pid in filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
+            if os.getsid(int(pid)) == session and mark.encode() in environment.read():
+                os.kill(int(pid), signal.SIGKILL)
+
+
+def ready(
+    descriptors: Iterable[int], seconds: float | None = None, event: int = select.POLLIN
+) -> list[int]:
+    """As `select.select`, which fails for descriptors above 1023."""
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, event)
+    return [descriptor for descriptor, _ in poller.poll(seconds and seconds * 1000)]
 
 
 def exit_status(status: int) -> int:

@@ -1,28 +1,40 @@
 """The wrapper of one rank: it runs the command, and reports what becomes of it.
 
 mpiexec gives the wrapper a process group, and the command stays in it. So the command gets the
-group's signals by itself, and the wrapper only reports them.
+group's signals by itself, and the wrapper only reports them. mpiexec kills all ranks when a wrapper
+fails, so that waits until the launcher has let the others save their work.
 """
 
 import os
-import select
 import signal
 import socket
 import subprocess
 import threading
 import time
 import tty
+from collections.abc import Callable
 from contextlib import suppress
+from queue import SimpleQueue
 
 from ringcoll._launch.frames import EXIT, EXITING, MPICH_FILE, SHM_FILE, SIGNAL, START, encode
-from ringcoll._launch.processes import FORWARDED, dying_with_parent, exit_status, place, this_host
+from ringcoll._launch.processes import (
+    FOLDER_VARIABLE,
+    FORWARDED,
+    MARK_VARIABLE,
+    dying_with_parent,
+    exit_status,
+    place,
+    ready,
+    this_host,
+)
 from ringcoll._launch.relay import PIPE_VARIABLE, relay
-from ringcoll._launch.runner import SIGNALLED_VARIABLE
+from ringcoll._launch.runner import RELEASE, WRAPPER_VARIABLE
 from ringcoll._runtime.cores import usable_cores
 from ringcoll._trace import pipe
 
 
 def _prepare_environment() -> None:
+    os.environ.pop(MARK_VARIABLE, None)
     os.environ.update(own := place())
     if os.environ.get("HOROVOD_ELASTIC") == "1":  # as Horovod's elastic launcher sets them
         os.environ.update({f"HOROVOD_{name.replace('WORLD_', '')}": own[name] for name in own})
@@ -45,7 +57,8 @@ class _Relay:
         if not self._pid:
             with suppress(BrokenPipeError):
                 relay(self._rank, *readers)
-            os._exit(0)
+                os._exit(0)
+            os._exit(1)
         os.setpgid(self._pid, self._pid)
         os.environ.pop(PIPE_VARIABLE, None)
         pipe.offer(self._trace)
@@ -55,10 +68,11 @@ class _Relay:
             with suppress(OSError):  # the launcher has gone, or the rank has ended
                 os.write(self._reports, frame)
 
-    def finish(self) -> None:
+    def finish(self) -> bool:
+        """Whether it has passed everything on."""
         os.close(self._trace)
         os.close(self._reports)
-        os.waitpid(self._pid, 0)
+        return not os.waitpid(self._pid, 0)[1]
 
 
 def _like_stdout() -> tuple[int, int]:
@@ -71,22 +85,24 @@ def _like_stdout() -> tuple[int, int]:
     return os.pipe()
 
 
-def _report_signals(relay: _Relay) -> int:
+def _report_signals(relay: _Relay, released: SimpleQueue[int]) -> int:
     """To the launcher, and to `runner.py`. Returns this end of the socket to the latter."""
     reader, writer = (end.detach() for end in socket.socketpair())
     os.set_inheritable(reader, True)
-    os.environ[SIGNALLED_VARIABLE] = f"{reader},{os.fstat(reader).st_ino}"
+    os.environ[WRAPPER_VARIABLE] = f"{reader},{os.fstat(reader).st_ino}"
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     for number in FORWARDED:
         signal.signal(number, lambda number, _: relay.report(SIGNAL, number))
+    signal.signal(RELEASE, lambda number, _: released.put(number))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, FORWARDED)
     return writer
 
 
 def _report_exiting(relay: _Relay, runner: int) -> None:
-    select.select([runner], [], [])
-    relay.report(EXITING, os.read(runner, 1)[0])
+    ready([runner])
+    status, aborts = os.read(runner, 2)
+    relay.report(EXITING, f"{status} {aborts}")
 
 
 def _report_shm_files(relay: _Relay, pid: int) -> None:
@@ -102,7 +118,12 @@ def _report_shm_files(relay: _Relay, pid: int) -> None:
 
 
 def _run(command: list[str], relay: _Relay, runner: int) -> int:
+    folder = os.environ.pop(FOLDER_VARIABLE, None)
     try:
+        # Where it is missing, mpiexec silently takes another.
+        action = f"enter the working directory {folder!r} on {os.uname().nodename}"
+        os.chdir(folder or ".")
+        action = f"run {command[0]!r}"
         child = subprocess.Popen(
             command,
             stdout=relay.stdout,
@@ -111,15 +132,22 @@ def _run(command: list[str], relay: _Relay, runner: int) -> int:
             preexec_fn=dying_with_parent(),
         )
     except OSError as error:
-        os.write(relay.stderr, f"cannot run {command[0]!r}: {error.strerror}\n".encode())
+        os.write(relay.stderr, f"cannot {action}: {error.strerror}\n".encode())
         return 127
     finally:
         for end in (0, relay.stdout, relay.stderr):
             os.close(end)
-    relay.report(START, f"{os.getpgrp()} {this_host()}")
-    threading.Thread(target=_report_shm_files, args=(relay, child.pid), daemon=True).start()
-    threading.Thread(target=_report_exiting, args=(relay, runner), daemon=True).start()
+        relay.report(START, f"{os.getpgrp()} {this_host()}")
+    _in_background(_report_shm_files, relay, child.pid)
+    _in_background(_report_exiting, relay, runner)
     return child.wait()
+
+
+def _in_background(function: Callable[[_Relay, int], None], relay: _Relay, number: int) -> None:
+    """Signals must interrupt the main thread, which runs their handlers."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [*FORWARDED, RELEASE])
+    threading.Thread(target=function, args=(relay, number), daemon=True).start()
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def main(command: list[str]) -> int:
@@ -128,8 +156,9 @@ def main(command: list[str]) -> int:
     if os.getpgrp() != os.getpid():  # a site's script lies between mpiexec and the wrapper
         os.setpgrp()
     _prepare_environment()
-    relay = _Relay()
-    status = _run(command, relay, _report_signals(relay))
+    relay, released = _Relay(), SimpleQueue[int]()
+    status = _run(command, relay, _report_signals(relay, released))
     relay.report(EXIT, status)
-    relay.finish()
+    if relay.finish() and status:
+        released.get()
     return exit_status(status)

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from ringcoll._launch.frames import STDERR, STDOUT, TRACE, encode
-from ringcoll._launch.processes import this_host
+from ringcoll._launch.processes import ready, this_host
 from ringcoll._runtime.clock import awake_seconds
 
 # The address of a pipe that the launcher reads.
@@ -35,7 +35,7 @@ def relay(rank: int, stdout: int, stderr: int, trace: int, reports: int) -> None
     pipes, deadline = [*kinds, reports], math.inf
     # On this clock a long wait for a slow reader hardly counts, so the pipes are always emptied.
     while pipes and awake_seconds() < deadline:
-        for pipe in select.select(pipes, [], [], None if reports in pipes else _TICK_SECONDS)[0]:
+        for pipe in ready(pipes, None if reports in pipes else _TICK_SECONDS):
             if not (data := _read(pipe)):
                 pipes.remove(pipe)
             frames = encode(rank, kinds[pipe], data) if pipe in kinds else data.splitlines(True)
@@ -68,4 +68,4 @@ def _read(pipe: int) -> bytes:
 def _send(target: int, frames: Iterable[bytes]) -> None:
     for frame in frames:
         os.write(target, frame)
-        select.select([], [target], [])
+        ready([target], event=select.POLLOUT)

@@ -99,7 +99,7 @@ class Forwarder:
         """The signals that have failed to reach another host since the last call."""
         ended = [(number, job) for number, job in self._kill_jobs if job.poll() is not None]
         self._kill_jobs = [entry for entry in self._kill_jobs if entry not in ended]
-        return [number for number, job in ended if job.returncode]
+        return [number for number, job in ended if job.returncode and number in FORWARDED]
 
     def close(self) -> None:
         for _, job in self._kill_jobs:

@@ -16,9 +16,13 @@ from ringcoll._launch.kill import RankProcesses, kill_here
 from ringcoll._launch.outcome import ExitStatuses
 from ringcoll._launch.output import Output
 from ringcoll._launch.processes import exit_status
+from ringcoll._launch.runner import RELEASE
 from ringcoll._launch.signals import Forwarder, catching
 from ringcoll._runtime.clock import awake_seconds
 
+# After a failure, for the others to fail by themselves and say why, before they get SIGTERM.
+_STOP_AFTER_SECONDS = 1.0
+_REACH_SECONDS = 5.0  # a rank that has not had its SIGTERM by then is not waited for
 # Launchers usually end the job themselves. Hydra does not if the rank had yet to start MPI, and
 # Open MPI's sometimes hangs in the attempt.
 _TERMINATE_AFTER_SECONDS, _KILL_AFTER_SECONDS = 2.0, 3.5
@@ -31,7 +35,7 @@ class Patience(NamedTuple):
     """In seconds."""
 
     warn_after: float  # from the first rank's end
-    grace: float  # from a signal, for the others to save once a rank has exited with a status
+    grace: float  # from a signal, for the others to save once a rank has failed
 
 
 class Ending(NamedTuple):
@@ -51,6 +55,7 @@ def supervise(
     # The output closes last, so that a signal can end a launcher that only waits for a reader.
     with (
         closing(output),
+        closing(starter),
         catching() as received,
         closing(Forwarder(starter)) as forwarder,
         closing(Job(starter, program)) as job,
@@ -86,8 +91,11 @@ class _Supervisor:
         self._shm_files: set[bytes] = set()
         self._now = awake_seconds()
         self._first_exit_at = self._ending_since = math.inf
-        self._signalled_at = math.inf
-        self._failed_after_signal = False
+        self._signalled_at = self._stop_at = math.inf
+        self._has_failed = False
+        self._wrappers: dict[int, RankProcesses] = {}  # which may outlast their ranks
+        self._ended: set[int] = set()  # ranks whose program has, though MPI may still hold them
+        self._stopped: set[int] = set()
         # The ranks wait for a slow reader, but not while their reports matter.
         self._read_until = 0.0
         self._own_status: int | None = None  # where the launcher has its own reason to end the job
@@ -135,27 +143,32 @@ class _Supervisor:
         rank, kind, payload = frame
         if kind == START:
             group, host = payload.decode().split()
-            self._forwarder.groups[rank] = RankProcesses(int(group), host)
+            self._forwarder.groups[rank] = self._wrappers[rank] = RankProcesses(int(group), host)
         elif kind == SIGNAL:
             self._outcome.signals[rank].add(int(payload))
             self._forwarder.note_report(rank, int(payload), self._now)
             self._signalled_at = self._now
         elif kind == EXITING:
-            self._failed_after_signal |= bool(int(payload))
+            status, aborts = map(int, payload.split())
             if self._ending_since > self._now:
-                self._outcome.announce(rank, int(payload))
+                self._outcome.announce(rank, status)
+            self._note_end(rank, status, bool(aborts))
         elif kind == EXIT:
             self._outcome.statuses[rank] = int(payload)
             self._forwarder.groups.pop(rank, None)
             self._first_exit_at = min(self._first_exit_at, self._now)
-            if self._outcome.stops_the_others(rank):
-                self._begin_ending()
-            elif int(payload):
-                self._failed_after_signal = True
+            self._note_end(rank, int(payload), self._outcome.stops_the_others(rank))
         elif kind == SHM_FILE:
             self._shm_files.update(MPICH_FILE.findall(payload))
         else:
             self._output.add(rank, kind, payload)
+
+    def _note_end(self, rank: int, status: int, stops_the_others: bool) -> None:
+        self._ended.add(rank)
+        self._has_failed |= bool(status)
+        if stops_the_others and self._stop_at == math.inf:
+            self._stop_at = self._signalled_at = self._now + _STOP_AFTER_SECONDS * (status > 0)
+            self._read_until = math.inf
 
     def _pass_on_signals(self) -> None:
         while self._signals_seen < len(self._received):
@@ -180,6 +193,8 @@ class _Supervisor:
         if self._ending_since > self._now:
             self._ending_since, self._own_status = self._now, own_status
             self._read_until = math.inf
+            if self._job.mpiexec.poll() is None:
+                self._forwarder.send(RELEASE, self._wrappers)
 
     def _end_if_due(self) -> None:
         # A signal may end the reader too, as Ctrl-C does `tee`, while the ranks go on to save.
@@ -187,10 +202,30 @@ class _Supervisor:
             self._begin_ending(_status_for(self._output.error))
         if self._job.mpiexec.poll() is not None:
             self._begin_ending()
-        if self._failed_after_signal and self._now - self._signalled_at > self._grace:
+        if self._stop_at <= self._now < self._ending_since:
+            self._stop_the_others()
+        if self._has_failed and not self._some_may_be_saving():
             self._begin_ending()
         if self._steps and self._now - self._ending_since > self._steps[0][0]:
             self._steps.pop(0)[1]()
+
+    def _stop_the_others(self) -> None:
+        """Each gets SIGTERM once, whoever sends it."""
+        groups = {
+            rank: group
+            for rank, group in self._forwarder.groups.items()
+            if rank not in self._ended and rank not in self._stopped
+            if signal.SIGTERM not in (*self._received, *self._outcome.signals[rank])
+        }
+        self._stopped.update(groups)
+        self._forwarder.send(signal.SIGTERM, groups)
+
+    def _some_may_be_saving(self) -> bool:
+        return self._now - self._signalled_at <= self._grace and any(
+            self._outcome.signals[rank] or self._now - self._stop_at < _REACH_SECONDS
+            for rank in range(self._ranks)
+            if rank not in self._ended
+        )
 
     def _terminate(self) -> None:
         self._forwarder.send(signal.SIGTERM, self._forwarder.groups)

@@ -7,6 +7,8 @@ import threading
 from queue import SimpleQueue
 from typing import TextIO
 
+from ringcoll._launch.processes import ready
+
 
 def _descriptor(stream: TextIO) -> int | None:
     """None for a stream that takes only text, such as a notebook's."""
@@ -62,4 +64,4 @@ def _write_all(descriptor: int, data: memoryview) -> None:
         try:
             data = data[os.write(descriptor, data) :]
         except BlockingIOError:  # any process that shares the file can make it non-blocking
-            select.select([], [descriptor], [])
+            ready([descriptor], event=select.POLLOUT)

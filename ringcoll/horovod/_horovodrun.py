@@ -60,7 +60,7 @@ def _add_elastic_arguments(parser: argparse.ArgumentParser) -> None:
     add("--min-np", "--min-num-proc", type=int, help="the fewest ranks to go on with; default: -np")
     add("--max-np", "--max-num-proc", type=int, help="the most ranks; default: all the slots")
     add("--host-discovery-script", metavar="SCRIPT", help="prints a `host:slots` on each line")
-    add("--slots-per-host", dest="slots", type=int, help="for hosts that are named without slots")
+    add("--slots", "--slots-per-host", type=int, help="for hosts that are named without slots")
     add("--reset-limit", type=int, help="how often the job may start again")
     add("--elastic-timeout", type=float, metavar="SECONDS", help="to wait for slots; default: 600")
     add("--blacklist-cooldown-range", nargs=2, help=argparse.SUPPRESS)

@@ -80,9 +80,8 @@ def _main() -> None:
         _take_over(options.report, sys.modules[_MPI])
     else:
         sys.meta_path.insert(0, _AfterImport(partial(_take_over, options.report)))
-    sys.argv[1:] = command
     try:
-        runner.main()
+        runner.main(command)
     except BaseException as error:
         _has_failed = not isinstance(error, SystemExit) or bool(error.code)
         raise

@@ -86,7 +86,6 @@ class _Unloaded:
     def __get__(self, comm: object, owner: type) -> Any:
         from ringcoll.mpi4py._methods import load_methods
 
-        _keep_program()  # with `-m`, its package may have imported MPI first
         for name, method in load_methods().items():
             setattr(carrier_class(), name, method)
         return load_methods()[self._name].__get__(comm, owner)
@@ -136,14 +135,7 @@ def carrier_class() -> Any:
     }
     keep_originals()
     after_leaving.append(_stop_carrying)
-    _keep_program()
     return type("Comm", (base,), members)
-
-
-def _keep_program() -> None:
-    """runpy drops its globals, so each rank would run their `__del__` at a moment of its own."""
-    main = sys.modules["__main__"]
-    sys.modules[f"__ringcoll_main_{id(main)}__"] = main
 
 
 def _stop_carrying(_: bool) -> None:

@@ -23,7 +23,17 @@ from pretend_hosts import SUBNET, no_namespaces, pretend_hosts
 
 LOGIN = "login"
 CPUS_PER_NODE = 8  # as Slurm counts them
-_PROGRAMS = "unshare nsenter ssh ssh-keygen sshd munged slurmctld slurmd sbatch".split()
+_PROGRAMS = "unshare", "nsenter", "ssh", "sshd", "munged", "slurmctld", "slurmd", "sbatch"
+    "unshare",
+    "nsenter",
+    "ssh",
+    "ssh-keygen",
+    "sshd",
+    "munged",
+    "slurmctld",
+    "slurmd",
+    "sbatch",
+]
 _START_SECONDS = 60
 
 # Its arguments are the host's name and the folder. The host lasts as long as this process.

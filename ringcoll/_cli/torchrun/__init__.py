@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import select
 import signal
 import socket
 import sys
@@ -14,26 +13,31 @@ from urllib.parse import urlsplit
 from ringcoll._cli.command import note_idle_flags
 from ringcoll._cli.run import exported, split_flags
 from ringcoll._cli.torchrun import rank
-from ringcoll._cli.torchrun.flags import add_arguments, check_flags, ranks_by_host, shown_ranks
-from ringcoll._launch import Launch, launch, runner
-from ringcoll._launch.hosts import Host
-from ringcoll._launch.processes import exit_status
+from ringcoll._cli.torchrun.flags import (
+    add_arguments,
+    check_flags,
+    ranks_by_host,
+    ranks_here,
+    shown_ranks,
+)
+from ringcoll._launch import Launch, free_port, launch, runner
+from ringcoll._launch.hosts import Host, first_address
+from ringcoll._launch.processes import exit_status, ready
 
 __all__ = ["add_arguments", "main"]
 
-_LOOPBACK = ("127.0.0.1", "localhost")
 _STATIC_PORT = 29500  # torchrun's, for an endpoint that names none
 
 
 def main(options: argparse.Namespace) -> int:
     check_flags(options)
     hosts = ranks_by_host(options)
-    counts = list(hosts.values())
+    counts = list(hosts.values()) or [ranks_here(options)]
     address, port = _store_address(options, list(hosts))
     job = Launch(
         rank.command(counts, _program(options)),
         sum(counts),
-        [Host(*host) for host in hosts.items() if options.hosts or options.hostfile],
+        [Host(*host) for host in hosts.items()],
         _variables(options, counts) | {"MASTER_ADDR": address} | exported(options.x),
         split_flags(options.mpi_args),
         tag_output=options.tag_output or options.tee != "0",
@@ -48,7 +52,7 @@ def main(options: argparse.Namespace) -> int:
             if restarts:
                 _say(f"starting the job again (restart {restarts} of {options.max_restarts})")
             job.variables["TORCHELASTIC_RESTART_COUNT"] = str(restarts)
-            job.variables["MASTER_PORT"] = str(port or _free_port())
+            job.variables["MASTER_PORT"] = str(port or free_port())
             status = launch(job, dry_run=options.dry_run)
             # SIGPIPE: nobody reads the output any more.
             if status in (0, exit_status(-signal.SIGPIPE)) or signalled():
@@ -89,9 +93,7 @@ def _variables(options: argparse.Namespace, counts: list[int]) -> dict[str, str]
 
 def _store_address(options: argparse.Namespace, hosts: list[str]) -> tuple[str, int | None]:
     """Like torchrun, it heeds the flags only for a static rendezvous, and never the variables."""
-    first = hosts[0].rpartition("@")[2]
-    if first in _LOOPBACK and not set(hosts) <= set(_LOOPBACK):
-        first = socket.gethostname()
+    first = first_address(hosts)
     if options.standalone or options.rdzv_backend != "static":
         given = ("rdzv_endpoint", "master_addr", "master_port")
         options.idle_flags += [f"--{n.replace('_', '-')}" for n in given if getattr(options, n)]
@@ -103,15 +105,9 @@ def _store_address(options: argparse.Namespace, hosts: list[str]) -> tuple[str, 
         except ValueError as error:
             raise ValueError(f"--rdzv-endpoint {options.rdzv_endpoint}: {error}") from None
         return endpoint.hostname or first, port
-    if options.master_port is None and len(hosts) == 1:
+    if options.master_port is None and len(hosts) <= 1:
         return first, None
     return options.master_addr or first, options.master_port
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 @contextmanager
@@ -122,6 +118,6 @@ def _watching_signals() -> Iterator[Callable[[], bool]]:
         writer.setblocking(False)
         previous = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
         try:
-            yield lambda: bool(select.select([reader], [], [], 0)[0])
+            yield lambda: bool(ready([reader.fileno()], 0))
         finally:
             signal.set_wakeup_fd(previous)

@@ -3,10 +3,11 @@
 import errno
 import os
 import shlex
+from collections import Counter
 from collections.abc import Callable
 
 from ringcoll._front import awake_seconds
-from ringcoll._launch.hosts import parse_lines
+from ringcoll._launch.hosts import Host, parse_lines
 from ringcoll.horovod._elastic.errand import Errand
 
 _PAUSE_SECONDS, _LIMIT_SECONDS = 1.0, 60.0
@@ -15,7 +16,7 @@ _PAUSE_SECONDS, _LIMIT_SECONDS = 1.0, 60.0
 class Discovery:
     """A failure raises ValueError at first. Later it is reported, and the last list stands."""
 
-    def __init__(self, script: str, slots: int, say: Callable[[str], None]) -> None:
+    def __init__(self, script: str, slots: int | None, say: Callable[[str], None]) -> None:
         self.hosts: dict[str, int] = {}
         self.fresh = False  # whether the script has answered since `refresh`
         self._script, self._slots, self._say = script, slots, say
@@ -36,8 +37,7 @@ class Discovery:
                 return
             if result.failure:
                 raise ValueError(result.failure)
-            hosts = parse_lines(result.output, "its output")
-            self.hosts = {name: slots or self._slots for name, slots in hosts}
+            self.hosts = self._count_slots(parse_lines(result.output, "its output"))
             self._has_worked, self._trouble = True, ""
         except (OSError, ValueError) as error:
             trouble = f"the host discovery script {self._script!r} failed: {error}"
@@ -52,6 +52,14 @@ class Discovery:
         if self._errand:
             self._errand.close()
         self._errand = None
+
+    def _count_slots(self, hosts: list[Host]) -> dict[str, int]:
+        """A count holds once, however often it is printed. Without one, each line is a slot."""
+        lines = Counter(host.name for host in hosts)
+        counts = {
+            name: (self._slots or lines[name]) if slots is None else slots for name, slots in hosts
+        }
+        return {name: slots for name, slots in counts.items() if slots}
 
     def _start(self) -> Errand:
         """The script is a file's path, or else a command with its arguments."""

@@ -30,7 +30,7 @@ def launch_elastic(job: Launch, options: Elastic, verbose: bool = False) -> int:
     """Run the job to its end, and return the status of its last start."""
     rules = checked(job, options)
     script = options.host_discovery_script
-    source = rules.hosts if script is None else Discovery(script, options.slots or 1, _say)
+    source = rules.hosts if script is None else Discovery(script, options.slots, _say)
     with closing(Pool(job, source, rules.start_timeout, _say)) as pool:
         return _Driver(job, rules, pool, verbose).run()
 

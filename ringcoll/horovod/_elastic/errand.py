@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ringcoll._front import awake_seconds
-from ringcoll._launch.processes import dying_with_parent
+from ringcoll._launch.processes import dying_with_parent, kill_in_session
 
 
 class Result(NamedTuple):
@@ -45,13 +45,17 @@ class Errand:
         self.close()
         output, errors = texts
         how = f"took over {self._seconds:g} s" if status is None else f"ended with status {status}"
-        failure = ": ".join([f"it {how}", *errors.strip().splitlines()[:1]])
+        # ssh names the cause first, and Python last. Open MPI puts rules around its messages.
+        lines = [line.strip() for line in errors.splitlines() if line.strip("- ")]
+        cause = " ... ".join(dict.fromkeys(lines[:1] + lines[-1:]))
+        failure = f"it {how}: {cause}" if cause else f"it {how}"
         return Result(output, None if status == 0 else failure)
 
     def close(self) -> None:
         if self._process.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+            kill_in_session(self._process.pid)  # Open MPI gives each ssh a group of its own
             self._process.wait()
         for file in self._files:
             file.close()

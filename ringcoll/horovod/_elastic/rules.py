@@ -4,7 +4,7 @@ import math
 import os
 from typing import NamedTuple
 
-from ringcoll._launch import Launch
+from ringcoll._launch import Launch, hosts_for
 from ringcoll._launch.hosts import Host, place
 
 
@@ -65,7 +65,7 @@ def checked(job: Launch, options: Elastic) -> JobRules:
 
 
 def _fixed_hosts(job: Launch, ranks: int, slots: int | None) -> dict[str, int]:
-    hosts = [Host(name, own or slots) for name, own in job.hosts or [Host("localhost", None)]]
+    hosts = [Host(name, own or slots) for name, own in hosts_for(job) or [Host("localhost", None)]]
     return place(hosts, max(ranks, sum(host.slots or 1 for host in hosts)))
 
 
