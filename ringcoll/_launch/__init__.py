@@ -17,19 +17,26 @@ from ringcoll._launch.job import Starter
 from ringcoll._launch.mpiexec import find_mpiexec
 from ringcoll._launch.output import Output
 from ringcoll._launch.processes import FOLDER_VARIABLE, MARK_VARIABLE
-from ringcoll._launch.slurm import allocated_hosts, check_started_once
+from ringcoll._launch.slurm import (
+    allocated_hosts,
+    check_started_once,
+    in_slurms_order,
+    mpiexec_settings,
+)
 from ringcoll._launch.supervisor import Ending, Patience, supervise
 from ringcoll._settings import read_settings
 from ringcoll._trace.pipe import WANTED_VARIABLE
 
 # How the ranks of an elastic job reach its launcher. It holds a key, so it is never shown.
 INVITATION_VARIABLE = "RINGCOLL_ELASTIC_INVITATION"
+# A job that a rank or a Slurm step starts must not join that one's own.
+_OF_OUTER_JOB = (INVITATION_VARIABLE, "PMIX_NAMESPACE", "PMIX_RANK")
 # Open MPI sends other hosts only the variables that it is told to. These it must not be told:
 # they describe one host or an outer job, or are settings of its own, which it does send.
 _UNEXPORTED_PREFIXES = ("SLURM_", "SLURMD_", "OMPI_", "PMIX_", "PRTE_")
 _UNEXPORTED = ("HOSTNAME", "DISPLAY")
 # mpiexec's own flags, with which the user takes these choices from the launcher.
-_HOST_FLAGS = {"H", "host", "hosts", "f", "hostfile", "machine", "machinefile", "rankfile"}
+_HOST_FLAGS = {"H", "host", "hosts", "f", "hostfile", "machinefile", "rankfile", "ppn"}
 _FOLDER_FLAGS = {"wd", "wdir", "gwdir"}
 _GRACE_SECONDS = 30.0  # as long as Slurm and Kubernetes wait by default before they kill
 
@@ -82,10 +89,9 @@ def starter_for(job: Launch, invitation: str = "") -> Starter:
         raise ValueError("say how many ranks to start, or give a list of hosts")
     if job.ranks is not None and job.ranks < 1:
         raise ValueError(f"the number of ranks must be at least 1, not {job.ranks}")
-    hosts = place(listed, job.ranks) if listed else {}
+    hosts = in_slurms_order(place(listed, job.ranks)) if listed else {}
     mpiexec = find_mpiexec()
-    # A job that a rank starts must not join that rank's own.
-    inherited = {name: value for name, value in os.environ.items() if name != INVITATION_VARIABLE}
+    inherited = {name: value for name, value in os.environ.items() if name not in _OF_OUTER_JOB}
     exports = filter(_is_exported, inherited)
     variables = mpiexec.environment() | _meeting_point(hosts) | job.variables
     variables |= {} if _has_flag(job, _FOLDER_FLAGS) else {FOLDER_VARIABLE: os.getcwd()}
@@ -94,7 +100,7 @@ def starter_for(job: Launch, invitation: str = "") -> Starter:
     ranks = job.ranks or sum(hosts.values())
     return Starter(
         mpiexec.command(ranks, hosts, sorted({*exports, *variables}), job.mpi_flags),
-        inherited | variables | {MARK_VARIABLE: uuid.uuid4().hex},
+        inherited | mpiexec_settings(hosts) | variables | {MARK_VARIABLE: uuid.uuid4().hex},
         ranks,
     )
 
@@ -130,7 +136,8 @@ def free_port() -> int:
 
 def _meeting_point(hosts: dict[str, int]) -> dict[str, str]:
     """Where rank 0 serves torch.distributed's store, as torchrun would have set it."""
-    defaults = {"MASTER_ADDR": first_address(hosts), "MASTER_PORT": str(free_port())}
+    names = list(hosts) or [host.name for host in allocated_hosts()]
+    defaults = {"MASTER_ADDR": first_address(names), "MASTER_PORT": str(free_port())}
     return {name: os.environ.get(name, value) for name, value in defaults.items()}
 
 

@@ -15,7 +15,7 @@ _ENTRY = re.compile(
 _PART = r"\s*\d{1,9}\s*(?:-\s*\d{1,9}\s*)?"
 _RANGE = re.compile(rf"(?P<before>[^[]*)\[(?P<parts>{_PART}(?:,{_PART})*)](?P<after>.*)", re.ASCII)
 _MOST_IN_RANGE = 100_000
-_LOOPBACK = {"127.0.0.1", "localhost"}
+LOOPBACK = {"127.0.0.1", "localhost"}
 
 
 class Host(NamedTuple):
@@ -85,7 +85,7 @@ def _parse(entry: str, where: str) -> Host:
 def first_address(hosts: Iterable[str]) -> str:
     """The name by which all of these hosts reach the first."""
     first, *others = [host.rpartition("@")[2] for host in hosts] or ["127.0.0.1"]
-    return socket.gethostname() if first in _LOOPBACK and set(others) - _LOOPBACK else first
+    return socket.gethostname() if first in LOOPBACK and set(others) - LOOPBACK else first
 
 
 def place(hosts: list[Host], ranks: int | None) -> dict[str, int]:

@@ -23,14 +23,14 @@ def kill_here(number: int, groups: Iterable[RankProcesses]) -> None:
 
 
 def words_for(number: int, groups: Mapping[int, RankProcesses]) -> list[str]:
-    """The arguments of `main`. The ranks share one, because Hydra limits their number."""
-    return [f"{number:d}", "+".join(f"{rank},{id},{host}" for rank, (id, host) in groups.items())]
+    """The arguments of `main`."""
+    return [f"{number:d}", *(f"{rank},{id},{host}" for rank, (id, host) in groups.items())]
 
 
 def main(words: list[str]) -> int:
     """mpiexec places this job as it did the first, so each rank signals its counterpart."""
-    number, groups = words
-    for rank, id, host in (entry.split(",") for entry in groups.split("+")):
+    number, *groups = words
+    for rank, id, host in (entry.split(",") for entry in groups):
         if rank == place()["RANK"]:
             kill_here(int(number), [RankProcesses(int(id), host)])
             return int(host != this_host())

@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ringcoll._errors import RingError
-from ringcoll._transport.mpi.library import NO_LIBRARY
+from ringcoll._transport.mpi.library import intel_providers, no_library
 
 OPEN_MPI, INTEL_MPI, MPICH = "Open MPI", "Intel MPI", "MPICH"
 
 # In a process of its own, so that this one is left free to start MPI or not.
 _PROBE = """
-import json, os, mpi4py
+import json, os, sys, mpi4py
 mpi4py.rc.initialize = False
-from mpi4py import MPI
+try:
+    from mpi4py import MPI
+except Exception as error:
+    sys.exit(str(error))
 maps = open("/proc/self/maps") if os.path.exists("/proc/self/maps") else []
 paths = {line.split(None, 5)[-1].strip() for line in maps if "/libmpi" in line}
 print(json.dumps([MPI.get_vendor()[0], sorted(paths)]))
@@ -45,6 +48,9 @@ class Mpiexec(NamedTuple):
                     flags += flag.split()
             flags += ["--host", placement] if hosts else []
             flags += [word for name in exports for word in ("-x", name)]
+        elif hosts and self.family == INTEL_MPI:  # which takes counts only from a file
+            each = (host for host, count in hosts.items() for _ in range(count))
+            flags += ["-hosts", ",".join(each), "-ppn", "1"]
         elif hosts:  # Hydra passes on the whole environment by itself
             flags += ["-hosts", placement]
         return [self.path, *extra, *flags]
@@ -53,7 +59,8 @@ class Mpiexec(NamedTuple):
         # Launchers find their helpers on PATH. Last, so that it hides none of the user's programs.
         variables = {"PATH": os.pathsep.join([*os.get_exec_path(), os.path.dirname(self.path)])}
         if self.family == INTEL_MPI:
-            variables["I_MPI_PIN"] = os.environ.get("I_MPI_PIN", "0")
+            defaults = {"I_MPI_PIN": "0"} | intel_providers()
+            variables |= {name: os.environ.get(name, value) for name, value in defaults.items()}
         return variables
 
 
@@ -61,7 +68,7 @@ class Mpiexec(NamedTuple):
 def find_mpiexec() -> Mpiexec:
     probe = subprocess.run([sys.executable, "-P", "-c", _PROBE], capture_output=True, text=True)
     if probe.returncode:
-        raise RingError(NO_LIBRARY)
+        raise RingError(no_library(probe.stderr))
     vendor, libraries = json.loads(probe.stdout.splitlines()[-1])
     family = vendor if vendor in (OPEN_MPI, INTEL_MPI) else MPICH
     beside = [folder / "bin" for library in libraries for folder in Path(library).parents[1:4]]

@@ -88,8 +88,7 @@ class Forwarder:
             job = self._starter.start(
                 "kill",
                 words_for(number, elsewhere),
-                # srun would otherwise wait for the processors that the ranks hold.
-                {"SLURM_OVERLAP": "1"},
+                {},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
             )

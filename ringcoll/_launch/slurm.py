@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Collection
 
-from ringcoll._launch.hosts import Host, parse_host_list
+from ringcoll._launch.hosts import LOOPBACK, Host, parse_host_list
 
 _COUNT = re.compile(r"([1-9]\d{0,8})(?:\(x(\d{1,6})\))?", re.ASCII)
 
@@ -29,11 +30,39 @@ def allocated_cpus() -> dict[str, int]:
     return _by_node("SLURM_JOB_NODELIST", "SLURM_JOB_CPUS_PER_NODE")
 
 
+def in_slurms_order(hosts: dict[str, int]) -> dict[str, int]:
+    """Through srun, MPICH fills an allocation's nodes in this order, whichever it is given."""
+    names = os.environ.get("SLURM_JOB_NODELIST")
+    nodes = [host.name for host in parse_host_list(names, "SLURM_JOB_NODELIST")] if names else []
+    ordered = {name: hosts[name] for name in nodes if name in hosts}
+    return ordered if len(ordered) == len(hosts) else hosts
+
+
+def mpiexec_settings(hosts: Collection[str]) -> dict[str, str]:
+    """For its environment, in an allocation."""
+    if "SLURM_JOB_NODELIST" not in os.environ:
+        return {}
+    # srun would otherwise wait for processors that the ranks, or the launcher's step, hold.
+    settings = {"SLURM_OVERLAP": "1"}
+    if hosts:  # or Intel MPI would place the ranks as Slurm places tasks
+        settings["I_MPI_JOB_RESPECT_PROCESS_PLACEMENT"] = "0"
+    if _are_local(hosts):  # Slurm knows no node of that name
+        settings |= dict.fromkeys(("HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP"), "ssh")
+        settings |= dict.fromkeys(("PRTE_MCA_ras", "PRTE_MCA_plm"), "^slurm")
+    settings = {name: os.environ.get(name, value) for name, value in settings.items()}
+    # srun starts only mpiexec's helpers. MPICH aborts if its ranks see Slurm's PMIx as well.
+    return settings | {"SLURM_MPI_TYPE": "none"}
+
+
+def _are_local(hosts: Collection[str]) -> bool:
+    return bool(hosts) and LOOPBACK.issuperset(hosts)
+
+
 def check_started_once(hosts: list[Host]) -> None:
     """`hosts` are those that the user has named."""
     copies = os.environ.get("SLURM_STEP_NUM_TASKS", "1")
     is_typed = "SLURM_PTY_PORT" in os.environ  # of `srun --pty bash`, only one task has a terminal
-    if copies != "1" and not is_typed and {host.name for host in hosts} != {"localhost"}:
+    if copies != "1" and not is_typed and not _are_local([host.name for host in hosts]):
         raise ValueError(
             f"srun has started this command {copies} times, and each would start a job of its own. "
             "Leave out `srun`: the command starts the ranks on all of the allocation's nodes. "

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pretend_hosts import SUBNET, no_namespaces, pretend_hosts
@@ -24,16 +24,6 @@ from pretend_hosts import SUBNET, no_namespaces, pretend_hosts
 LOGIN = "login"
 CPUS_PER_NODE = 8  # as Slurm counts them
 _PROGRAMS = "unshare", "nsenter", "ssh", "sshd", "munged", "slurmctld", "slurmd", "sbatch"
-    "unshare",
-    "nsenter",
-    "ssh",
-    "ssh-keygen",
-    "sshd",
-    "munged",
-    "slurmctld",
-    "slurmd",
-    "sbatch",
-]
 _START_SECONDS = 60
 
 # Its arguments are the host's name and the folder. The host lasts as long as this process.
@@ -72,6 +62,7 @@ StateSaveLocation=/run/slurm
 SlurmdSpoolDir=/run/slurm
 SlurmctldLogFile={folder}/slurmctld.log
 SlurmdLogFile={folder}/%n.slurmd.log
+TmpFS=/run
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
@@ -104,6 +95,14 @@ class Cluster:
             # Otherwise UCX sees one kernel, and the bytes bypass the network.
             *("UCX_TLS=tcp,self", "UCX_NET_DEVICES=eth0", *program),
         ]
+
+    def programs_on(self, host):
+        """The names of those that are running."""
+        names = []
+        for pid in self._network.pids(list(self._pids).index(host)):
+            with suppress(OSError):
+                names.append(Path(f"/proc/{pid}/comm").read_text().strip())
+        return names
 
     @contextmanager
     def cut(self, host):

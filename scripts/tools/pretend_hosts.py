@@ -68,6 +68,9 @@ class Hosts:
             *program,
         ]
 
+    def pids(self, host):
+        return _do(f"ip netns pids {self._prefix}-{host + 1}").split()
+
     def cut(self, host):
         _do(f"ip -n {self._prefix} link set port{host + 1} nomaster")
 

@@ -1,5 +1,6 @@
 """`ringcoll torchrun` as a launcher. tests/front_ends/test_as_gloo.py has the jobs with torch."""
 
+import argparse
 import json
 import os
 import shlex
@@ -11,6 +12,7 @@ from launching import RINGCOLL, needs_pretend_hosts, output_of, run
 from live_job import live_job, python
 
 from ringcoll._cli import main
+from ringcoll._cli.torchrun import add_arguments
 
 TORCHRUN = (*RINGCOLL, "torchrun")
 REPORT = """
@@ -98,6 +100,7 @@ def test_a_command_that_is_not_there():
         ("", ["-n 1 ", "MASTER_ADDR=127.0.0.1 "]),
         ("--nproc-per-node cpu", [f"-n {len(os.sched_getaffinity(0))} "]),
         ("--nnode 1 --node_rank 0 --nproc 3 -r 0", ["-n 3 "]),
+        ("--nproc_per=2 --stand --max-r 1 --master_p 7 --ro a", ["-n 2 ", "ROLE_NAME=a "]),
         ("--master_addr a --master_port 7", ["MASTER_ADDR=a ", "MASTER_PORT=7 "]),
         ("--rdzv-endpoint [::1]:7", ["MASTER_ADDR=::1 ", "MASTER_PORT=7 "]),
         ("--rdzv-backend c10d --rdzv-endpoint a:7", ["MASTER_ADDR=127.0.0.1 "]),
@@ -110,6 +113,21 @@ def test_what_flags_would_start(flags, parts, capsys):
     assert main(["torchrun", "--dry-run", *flags.split(), "train.py"]) == 0
     output = capsys.readouterr().out
     assert [part for part in parts if part not in output] == []
+
+
+@pytest.mark.slow
+def test_flags_are_abbreviated_as_for_torchrun():
+    theirs = pytest.importorskip("torch.distributed.run").get_args_parser()._option_string_actions
+    add_arguments(parser := argparse.ArgumentParser())
+    ours = parser._option_string_actions
+    for start in {flag[:end] for flag in theirs for end in range(3, len(flag) + 1)}:
+        meanings = {action for flag, action in theirs.items() if flag.startswith(start)}
+        if len(meanings) > 1 and start not in theirs:
+            assert start not in ours
+        elif not "--help".startswith(start):
+            full = ours[theirs.get(start, meanings.pop()).option_strings[0]]
+            assert type(ours[start]) is type(full)
+            assert ours[start].dest == full.dest or type(full).__name__ == "_NoteIdle"
 
 
 @pytest.mark.parametrize(
@@ -129,6 +147,7 @@ def test_what_flags_would_start(flags, parts, capsys):
         ("--rdzv-endpoint a:b x.py", "--rdzv-endpoint a:b"),
         ("--local_ranks_filter a x.py", "such as 0,1"),
         ("-r 3 x.py", "| tee FILE"),
+        ("--redir 3 x.py", "`ringcoll exec torchrun ...`"),
         ("--tee 3 --log-dir logs x.py", "| tee FILE"),
         ("--numa-binding node x.py", "--bind-to"),
         ("--virtual-local-rank x.py", "leave it out"),

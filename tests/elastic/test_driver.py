@@ -1,11 +1,14 @@
 """When an elastic job starts again, on which hosts, and from which commit."""
 
 import re
+import shlex
 import signal
 import sys
 
 import pytest
 from launching import ROOT, needs_pretend_hosts, output_of, run
+
+from ringcoll.horovod._elastic.discovery import Discovery
 
 HOROVODRUN = (sys.executable, "-c", "from ringcoll.horovod._horovodrun import main; exit(main())")
 COUNTER = (sys.executable, ROOT / "tests/programs/elastic_counter.py")
@@ -138,6 +141,21 @@ print(horovod.run(work, (sys.argv[1],), num_proc=2, min_num_proc=2))
 
 
 @pytest.mark.parametrize(
+    ("lines", "slots", "hosts"),
+    [
+        ("a a b", None, {"a": 2, "b": 1}),
+        ("a a b:1 b:1", 3, {"a": 3, "b": 1}),
+        ("a:2 b:0", 3, {"a": 2}),
+    ],
+)
+def test_how_discovered_slots_count(lines, slots, hosts):
+    discovery = Discovery(rf"printf '%s\n' {lines}", slots, print)
+    while not discovery.fresh:
+        discovery.poll()
+    assert discovery.hosts == hosts
+
+
+@pytest.mark.parametrize(
     ("flags", "said"),
     [
         ("-np 2 --min-np 3", "--min-np 3 is more than -np 2"),
@@ -148,6 +166,8 @@ print(horovod.run(work, (sys.argv[1],), num_proc=2, min_num_proc=2))
         ("--min-np 3 -H localhost:2", "the hosts have 2 slots"),
         ("-np 1 -H localhost --host-discovery-script true", "not both"),
         ("-np 1 --host-discovery-script false", "'false' failed: it ended with status 1"),
+        ("-np 1 --slots 0", "--slots-per-host must be at least 1"),
+        (f"-np 1 --host-discovery-script '{sys.executable} -c 1/0'", "ZeroDivisionError"),
         ("-np 1 --host-discovery-script ./absent", "No such file"),
         ("-np 1 --host-discovery-script pwd", "its output, line 1: expected `host`"),
     ],
@@ -155,5 +175,5 @@ print(horovod.run(work, (sys.argv[1],), num_proc=2, min_num_proc=2))
 def test_bad_flags_are_named(flags, said, capsys):
     from ringcoll.horovod._horovodrun import main
 
-    assert main([*flags.split(), "true"]) == 1
+    assert main([*shlex.split(flags), "true"]) == 1
     assert said in capsys.readouterr().err

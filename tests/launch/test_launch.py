@@ -6,6 +6,8 @@ import sys
 import pytest
 from launching import RINGCOLL, output_of, run
 
+from ringcoll._launch import start
+from ringcoll._launch.mpiexec import OPEN_MPI, find_mpiexec
 from ringcoll._runtime.cores import quota_cores, usable_cores
 
 
@@ -26,6 +28,26 @@ def test_arguments_and_variables_arrive_as_typed(tmp_path, monkeypatch):
     threads = str(max(int(usable_cores() / 5), 1))
     lines = list(map(json.loads, output_of(job).splitlines()))
     assert lines == [[5, words, "1 = $2", "b", threads, "5"]] * 5
+
+
+def test_very_many_arguments():
+    words = [f"{n}^" if n % 7 else "" for n in range(10_000)]
+    code = "import json, sys; print(json.dumps(sys.argv[1:]))"
+    job = ringcoll_run("-n", "1", sys.executable, "-c", code, *words)
+    assert json.loads(output_of(job)) == words
+    assert len(start.command("rank", words)) < 500  # or Intel MPI's mpiexec crashes
+
+
+def test_a_launcher_with_many_open_files():
+    code = """
+import os, resource, sys
+from ringcoll._cli import main
+resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+files = [open(os.devnull) for _ in range(1100)]
+sys.exit(main(["torchrun", "--max-restarts=1", "--no-python", "sh", "-c", "echo up; exit 3"]))
+"""
+    job = run([sys.executable, "-c", code])
+    assert (job.returncode, job.stdout) == (3, "up\nup\n"), job.stderr
 
 
 def test_lines_stay_whole_and_are_tagged():
@@ -117,3 +139,11 @@ def test_a_launcher_from_another_mpi():
 def test_no_mpi_library(arguments):
     job = run([sys.executable, *arguments], MPI4PY_LIBMPI="/no/such/libmpi.so")
     assert job.returncode != 0 and "pip install mpich" in job.stderr
+    assert "(cannot load MPI library)" in job.stderr
+
+
+def test_doctor_shows_the_import_error_and_the_step_for_debians_mpich(tmp_path):
+    (tmp_path / "mpiexec.mpich").touch(0o700)
+    other = "mpich" if find_mpiexec().family == OPEN_MPI else "openmpi"
+    job = run([*RINGCOLL, "doctor"], PATH=str(tmp_path), MPI4PY_MPIABI=other)
+    assert job.returncode == 1 and re.search(r"\(libmpi.so.* --no-binary mpi4py", job.stderr)

@@ -1,5 +1,6 @@
 """Signals to the launcher reach each rank once, and the ranks decide what follows."""
 
+import re
 import time
 from signal import (
     SIGALRM,
@@ -100,8 +101,38 @@ def test_an_exit_after_a_signal_ends_the_job_with_its_status():
     )
 
 
+def assert_the_others_save(command, failure, status):
+    """Rank 0 saves slowly, rank 1 fails, rank 2 saves at once, and rank 3 has no handler."""
+    code = f"""
+import os, signal, sys, time
+from mpi4py import MPI
+rank = MPI.COMM_WORLD.rank
+def save(*_):
+    time.sleep(0 if rank else 1.5)
+    print(rank, "saved")
+    sys.exit(rank)
+if rank != 3:
+    signal.signal(signal.SIGTERM, save)
+MPI.COMM_WORLD.Barrier()
+{failure} if rank == 1 else time.sleep(999)
+"""
+    with live_job(*command, "-n", "4", *python(code), variables={"RINGCOLL_GRACE": "0"}) as job:
+        assert job.finish() == status, job.output
+    assert sorted(re.findall(rb"(\d) saved", job.output)) == [b"0", b"2"], job.output
+    assert b"rank 1 failed first" in job.output
+
+
+def test_the_others_get_sigterm_and_time_to_save_when_a_rank_fails():
+    side_by_side(
+        assert_the_others_save,
+        (RUN, "1 / 0", 1),
+        (RUN, "os.kill(os.getpid(), 9)", 128 + SIGKILL),
+        (RUN_ELSEWHERE, "sys.exit(5)", 5),
+    )
+
+
 def assert_ends_the_job(command, number, code):
-    with live_job(*command, *python(code)) as job:
+    with live_job(*command, *python(code), variables={"RINGCOLL_GRACE": "0.1"}) as job:
         job.expect("ready", 2)
         job.signal_launcher(number)
         assert job.finish() == (-SIGKILL if number == SIGKILL else 128 + number), job.output

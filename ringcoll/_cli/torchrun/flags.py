@@ -9,7 +9,12 @@ from typing import Any
 from ringcoll._cli.command import Idle, add_idle_flags
 from ringcoll._cli.run import add_host_arguments, add_job_arguments
 from ringcoll._launch.hosts import given_hosts, place
-from ringcoll._launch.slurm import allocated_cpus, allocated_hosts, check_started_once
+from ringcoll._launch.slurm import (
+    allocated_cpus,
+    allocated_hosts,
+    check_started_once,
+    in_slurms_order,
+)
 from ringcoll._runtime.cores import allowed_cpus
 
 _IDLE = (
@@ -119,7 +124,8 @@ def ranks_by_host(options: argparse.Namespace) -> dict[str, int]:
         if most and most > 1:
             raise _refusal(f"--nnodes {options.nnodes} without a list of hosts", _ONE_LAUNCHER)
         return {}
-    hosts = place(listed or allocated[: most or (1 if options.standalone else None)], None)
+    nodes = most or (1 if options.standalone else len(allocated))
+    hosts = in_slurms_order(place(listed or allocated[:nodes], None))
     if not least <= len(hosts) <= (most or len(hosts)):
         source = "list" if listed else "allocation"
         raise ValueError(f"--nnodes is {options.nnodes}, but the {source} has {len(hosts)}")

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -21,12 +22,6 @@ from ringcoll._runtime.launcher import (
     under_hydra,
 )
 from ringcoll._settings import settings_before_a_ring
-
-NO_LIBRARY = (
-    "mpi4py cannot load an MPI library. On a cluster, load the site's MPI module; "
-    "elsewhere run `pip install mpich`"
-)
-
 
 on_start: list[Callable[[], None]] = []
 _imported_by_ringcoll = False
@@ -51,6 +46,31 @@ def name_of_op(op: object, names: list[str]) -> str | None:
     return next((name for name in names if op == getattr(mpi, name)), "")
 
 
+def no_library(error: str) -> str:
+    """What to do about the error with which mpi4py.MPI failed to import."""
+    advice = "On a cluster, load the site's MPI module; elsewhere run `pip install mpich`"
+    if shutil.which("mpiexec.mpich"):
+        advice = (
+            "Debian's MPICH has a file name that mpi4py's wheel does not know. Install "
+            "libmpich-dev and run `pip install --force-reinstall --no-cache-dir --no-binary mpi4py "
+            "mpi4py`, or else run `pip install mpich`"
+        )
+    cause = error.strip().partition("\n")[0]
+    return f"mpi4py cannot load an MPI library ({cause}). {advice}"
+
+
+def intel_providers() -> dict[str, str]:
+    """Intel MPI's wheel needs this between hosts. mpi4py would set it to the folder above."""
+    folder = os.path.join(sys.prefix, "lib", "libfabric")
+    is_there = os.path.exists(os.path.join(folder, "libtcp-fi.so"))
+    return {"FI_PROVIDER_PATH": folder} if is_there and "FI_PROVIDER_PATH" not in os.environ else {}
+
+
+def srun_flag(mpi: Any) -> str:
+    has_pmix = mpi.get_vendor()[0] == "Open MPI" or "pmix" in mpi.Get_library_version()
+    return "--mpi=pmix" if has_pmix else "--mpi=pmi2"
+
+
 def launched_size() -> int | None:
     return place.size if (place := launched()) else None
 
@@ -68,7 +88,7 @@ def _import_mpi() -> Any:
     except RingError:
         raise
     except (ImportError, RuntimeError, OSError) as error:
-        raise RingError(f"{NO_LIBRARY} ({str(error).splitlines()[0]})") from error
+        raise RingError(no_library(str(error))) from error
     if not mpi.Is_initialized():
         _check_launcher(mpi)
         raise RingError("MPI has not been started: with mpi4py.rc.initialize off, call MPI.Init()")
@@ -90,10 +110,13 @@ def _start_mpi() -> Any:
     if not initialize or any(name.startswith("MPI4PY_RC_") for name in os.environ):
         return importlib.import_module("mpi4py.MPI")
     options(initialize=False, finalize=finalize is not False)
+    providers = intel_providers()
     try:
         mpi = importlib.import_module("mpi4py.MPI")
     finally:
         options.initialize, options.finalize = initialize, finalize
+    if mpi.get_vendor()[0] == "Intel MPI":
+        os.environ.update(providers)
     _check_launcher(mpi)
     level = options.thread_level.upper() if options.threads else "SINGLE"
     with _warning_if_slow():
@@ -118,18 +141,27 @@ def _warning_if_slow() -> Iterator[None]:
 def _check_launcher(mpi: Any, world_size: int | None = None) -> None:
     """Before MPI has started there is no `world_size`, and only certain failures are known."""
     _, size, variable, launcher = launched() or (0, 1, "", "")
+    vendor, version = mpi.get_vendor()
     if world_size is not None:
         wrong = world_size == 1
-    elif mpi.get_vendor()[0] == "Open MPI":
-        wrong = variable == "PMI_SIZE" and under_hydra()
+    elif vendor == "Open MPI":  # which lost PMI-2 in version 5
+        wrong = variable == "PMI_SIZE" and (under_hydra() or version >= (5,))
     else:
-        wrong = variable == "OMPI_COMM_WORLD_SIZE" and "pmix" not in mpi.Get_library_version()
+        lacks_pmix = "pmix" not in mpi.Get_library_version()
+        wrong = variable == "OMPI_COMM_WORLD_SIZE" and lacks_pmix
+        if (
+            launcher == "srun"
+            and "PMIX_NAMESPACE" in os.environ
+            and vendor == "MPICH"
+            and lacks_pmix
+        ):
+            raise RingError(f"{_name(mpi)} was built without PMIx: use `srun {srun_flag(mpi)}`")
     if wrong and size > 1:
         raise RingError(
             f"{launcher} started {size} ranks ({variable}={size}), but that "
             f"launcher does not match {_name(mpi)}, which mpi4py loaded, so each would run alone. "
-            "Start the job with `ringcoll run` or that library's own mpiexec; under Slurm, try "
-            "srun --mpi=pmix or --mpi=pmi2"
+            "Start the job with `ringcoll run` or that library's own mpiexec; under Slurm, use "
+            f"`srun {srun_flag(mpi)}`"
         )
     if world_size == 1 and (size := torch_world_size()) > 1:
         raise RingError(
