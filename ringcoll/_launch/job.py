@@ -10,9 +10,8 @@ from ringcoll._launch import start
 from ringcoll._launch.frames import Decoder, Frame
 from ringcoll._launch.processes import (
     FORWARDED,
-    MARK_VARIABLE,
     dying_with_parent,
-    kill_in_session,
+    kill_helpers,
     ready,
 )
 from ringcoll._launch.relay import PIPE_VARIABLE, pipe_address
@@ -46,9 +45,7 @@ class Starter(NamedTuple):
         )
 
     def close(self) -> None:
-        """mpiexec leaves behind an ssh whose host is silent. One that the user's sessions share
-        has a session of its own, and stays."""
-        kill_in_session(os.getsid(0), self.environment[MARK_VARIABLE])
+        kill_helpers(self.environment)
 
 
 class Job:

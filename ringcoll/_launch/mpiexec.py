@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ringcoll._errors import RingError
+from ringcoll._launch.hosts import LOOPBACK
 from ringcoll._transport.mpi.library import intel_providers, no_library
 
 OPEN_MPI, INTEL_MPI, MPICH = "Open MPI", "Intel MPI", "MPICH"
@@ -52,6 +54,8 @@ class Mpiexec(NamedTuple):
             each = (host for host, count in hosts.items() for _ in range(count))
             flags += ["-hosts", ",".join(each), "-ppn", "1"]
         elif hosts:  # Hydra passes on the whole environment by itself
+            if LOOPBACK & hosts.keys() and hosts.keys() - LOOPBACK and "-localhost" not in extra:
+                flags += ["-localhost", socket.gethostname()]  # for the others to connect to
             flags += ["-hosts", placement]
         return [self.path, *extra, *flags]
 

@@ -5,7 +5,7 @@ import os
 import select
 import signal
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 
@@ -49,11 +49,13 @@ def dying_with_parent() -> Callable[[], None]:
     return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
-def kill_in_session(session: int, mark: str = "") -> None:
-    """Its processes that began with `mark` in their environment (on Linux)."""
+def kill_helpers(environment: Mapping[str, str]) -> None:
+    """Of an mpiexec that had these variables: it leaves behind an ssh whose host is silent."""
+    mark = environment[MARK_VARIABLE].encode()
     for pid in filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else ()):
-        with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
-            if os.getsid(int(pid)) == session and mark.encode() in environment.read():
+        with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as variables:
+            # An ssh that others share, by ControlPersist, has closed its stderr.
+            if mark in variables.read() and os.readlink(f"/proc/{pid}/fd/2") != os.devnull:
                 os.kill(int(pid), signal.SIGKILL)
 
 

@@ -33,6 +33,7 @@ mount -t tmpfs tmpfs /dev/shm
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/sshd /run/munge /run/slurm
 mount --bind "$2/hosts" /etc/hosts
+mount --bind "$2/nsswitch.conf" /etc/nsswitch.conf
 mount --bind "$2/ssh" /etc/ssh
 mount --bind "$2/slurm" /etc/slurm
 munged --force --key-file="$2/munge.key" --log-file="$2/$1.munge.log" --seed-file=/run/munge/seed
@@ -126,6 +127,7 @@ def _write_settings(folder, names):
     addresses = [f"{SUBNET}.{number} {name}\n" for number, name in enumerate(names, 1)]
     for path, text in {
         "hosts": "".join(["127.0.0.1 localhost\n", *addresses]),
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
         "ssh/known_hosts": "* " + (folder / "ssh/host_key.pub").read_text(),
         "ssh/sshd_config": _SSHD_CONFIG.format(**facts),
         "ssh/ssh_config": _SSH_CONFIG.format(**facts),

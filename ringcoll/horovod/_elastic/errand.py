@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ringcoll._front import awake_seconds
-from ringcoll._launch.processes import dying_with_parent, kill_in_session
+from ringcoll._launch.processes import dying_with_parent, kill_helpers
 
 
 class Result(NamedTuple):
@@ -21,7 +21,8 @@ class Errand:
     def __init__(
         self, command: list[str], seconds: float, environment: Mapping[str, str] | None = None
     ) -> None:
-        self._seconds, self._started = seconds, awake_seconds()
+        """An `environment` is a `Starter`'s, for a command that is mpiexec."""
+        self._seconds, self._started, self._environment = seconds, awake_seconds(), environment
         self._files = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
         self._process = subprocess.Popen(
             command,
@@ -55,7 +56,8 @@ class Errand:
         if self._process.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-            kill_in_session(self._process.pid)  # Open MPI gives each ssh a group of its own
             self._process.wait()
+            if self._environment:
+                kill_helpers(self._environment)
         for file in self._files:
             file.close()
