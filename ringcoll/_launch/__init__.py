@@ -94,12 +94,15 @@ def starter_for(job: Launch, invitation: str = "") -> Starter:
     inherited = {name: value for name, value in os.environ.items() if name not in _OF_OUTER_JOB}
     exports = filter(_is_exported, inherited)
     variables = mpiexec.environment() | _meeting_point(hosts) | job.variables
-    variables |= {} if _has_flag(job, _FOLDER_FLAGS) else {FOLDER_VARIABLE: os.getcwd()}
+    flags = job.mpi_flags
+    if hosts and not _has_flag(job, _FOLDER_FLAGS):
+        # The wrapper enters it. Where it is missing, mpiexec takes another or fails obscurely.
+        variables[FOLDER_VARIABLE], flags = os.getcwd(), [*flags, "-wdir", os.sep]
     variables |= {} if job.trace is None else {WANTED_VARIABLE: "1"}
     variables |= {INVITATION_VARIABLE: invitation} if invitation else {}
     ranks = job.ranks or sum(hosts.values())
     return Starter(
-        mpiexec.command(ranks, hosts, sorted({*exports, *variables}), job.mpi_flags),
+        mpiexec.command(ranks, hosts, sorted({*exports, *variables}), flags),
         inherited | mpiexec_settings(hosts) | variables | {MARK_VARIABLE: uuid.uuid4().hex},
         ranks,
     )

@@ -120,9 +120,10 @@ def _report_shm_files(relay: _Relay, pid: int) -> None:
 def _run(command: list[str], relay: _Relay, runner: int) -> int:
     folder = os.environ.pop(FOLDER_VARIABLE, None)
     try:
-        # Where it is missing, mpiexec silently takes another.
         action = f"enter the working directory {folder!r} on {os.uname().nodename}"
-        os.chdir(folder or ".")
+        if folder:
+            os.chdir(folder)
+            os.environ["PWD"] = folder
         action = f"run {command[0]!r}"
         child = subprocess.Popen(
             command,

@@ -101,8 +101,9 @@ class Forwarder:
         return [number for number, job in ended if job.returncode and number in FORWARDED]
 
     def close(self) -> None:
+        deadline = time.monotonic() + _KILL_JOB_SECONDS
         for _, job in self._kill_jobs:
             with suppress(subprocess.TimeoutExpired):
-                job.wait(_KILL_JOB_SECONDS)  # if it is killed, it leaves its temporary files
+                job.wait(deadline - time.monotonic())  # if killed, it leaves its temporary files
             job.kill()
             job.wait()

@@ -105,7 +105,7 @@ def test_a_working_directory_that_another_host_lacks(cluster):
     subprocess.run(cluster.command(["mkdir", "/run/mine"]), check=True)
     job = run(cluster.command([*RUN, "--host", "node1", "pwd"], folder="/run/mine"))
     assert job.returncode and not job.stdout
-    assert re.search("/run/mine.*No such file", job.stderr) and "node1" in job.stderr
+    assert "working directory '/run/mine' on node1: No such file" in job.stderr
 
 
 def test_a_rank_on_another_host_saves_when_one_fails(cluster):

@@ -85,7 +85,7 @@ def test_dry_run(tmp_path):
     (tmp_path / "hosts").write_text("a slots=2\nb:1\n")
     options = ("--hostfile", tmp_path / "hosts", "--mpi-args", "-verbose", "-x", "K=v w")
     output = output_of(ringcoll_run(*options, "--dry-run", "train.py", "--lr=1"))
-    assert re.fullmatch(r"K='v w' \S+ -verbose -n 3 .*a:2,b:1 .* train.py --lr=1\n", output)
+    assert re.fullmatch(r"K='v w' \S+ -verbose .*-n 3 .*a:2,b:1 .* train.py --lr=1\n", output)
 
 
 @pytest.mark.parametrize(
