@@ -44,8 +44,8 @@ def mpiexec_settings(hosts: Collection[str]) -> dict[str, str]:
         return {}
     # srun would otherwise wait for processors that the ranks, or the launcher's step, hold.
     settings = {"SLURM_OVERLAP": "1"}
-    if hosts:  # or Intel MPI would place the ranks as Slurm places tasks
-        settings["I_MPI_JOB_RESPECT_PROCESS_PLACEMENT"] = "0"
+    if hosts:  # or Intel MPI would use ssh, and place the ranks as Slurm places tasks
+        settings |= {"I_MPI_HYDRA_BOOTSTRAP": "slurm", "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "0"}
     if _are_local(hosts):  # Slurm knows no node of that name
         settings |= dict.fromkeys(("HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP"), "ssh")
         settings |= dict.fromkeys(("PRTE_MCA_ras", "PRTE_MCA_plm"), "^slurm")

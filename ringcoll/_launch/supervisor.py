@@ -22,7 +22,7 @@ from ringcoll._runtime.clock import awake_seconds
 
 # After a failure, for the others to fail by themselves and say why, before they get SIGTERM.
 _STOP_AFTER_SECONDS = 1.0
-_REACH_SECONDS = 5.0  # a rank that has not had its SIGTERM by then is not waited for
+_REACH_SECONDS = 15.0  # a rank that has not had its SIGTERM by then is not waited for
 # Launchers usually end the job themselves. Hydra does not if the rank had yet to start MPI, and
 # Open MPI's sometimes hangs in the attempt.
 _TERMINATE_AFTER_SECONDS, _KILL_AFTER_SECONDS = 2.0, 3.5

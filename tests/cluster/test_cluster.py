@@ -57,6 +57,7 @@ def test_launchers_take_the_allocation(cluster):
     def check(slurm, launcher, nodes, **variables):
         seen = reports(run(cluster.command([*SALLOC, *slurm, *launcher, *REPORT]), **variables))
         assert [each["host"] for each in seen] == [f"node{n}" for n in nodes]
+        assert [each["SLURMD_NODENAME"] for each in seen] == [f"node{n}" for n in nodes]
         assert {each["MASTER_ADDR"] for each in seen} == {"node1"}
 
     side_by_side(
@@ -113,7 +114,8 @@ def test_a_rank_on_another_host_saves_when_one_fails(cluster):
 import signal, sys, time
 from mpi4py import MPI
 signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1), print("saved"), sys.exit()))
-MPI.COMM_WORLD.Barrier()
+for _ in range(3):  # Intel MPI leaves the first before its messages have gone
+    MPI.COMM_WORLD.Barrier()
 time.sleep(999) if MPI.COMM_WORLD.rank else sys.exit(5)
 """
     job = run(cluster.command([*SALLOC, *RUN, *python(code)]))
@@ -122,7 +124,8 @@ time.sleep(999) if MPI.COMM_WORLD.rank else sys.exit(5)
 
 def test_no_ssh_outlives_the_launcher_after_a_cut_link(cluster):
     code = "import time; print('ready'); time.sleep(999)"
-    with live_job(*cluster.command([*RUN, "--host", "login,node2", *python(code)])) as job:
+    command = cluster.command([*RUN, "--host", "login,node2", *python(code)])
+    with live_job(*command, variables={"RINGCOLL_GRACE": "0.1"}) as job:
         job.expect("ready", 2)
         with cluster.cut("node2"):
             job.signal_launcher(signal.SIGTERM)
