@@ -167,7 +167,8 @@ def _check_launcher(mpi: Any, world_size: int | None = None) -> None:
         raise RingError(
             f"torch takes this process for one of {size} ranks, but to MPI it is alone. torchrun "
             "and torch.multiprocessing do not start an MPI world: write `ringcoll torchrun` in "
-            f"place of `torchrun`, or launch with `ringcoll run -n {size} script.py`"
+            f"place of `torchrun`, or launch with `ringcoll run -n {size} script.py`. On one host, "
+            "`Ring.from_store` makes a ring without MPI"
         )
 
 
