@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ringcoll._arrays.elements import Array
+from ringcoll._extension import native
 from ringcoll._transport.interfaces import Envelope
 from ringcoll._transport.store.files import Address, OwnFile
 from ringcoll._transport.store.inbox import Kind, reach
@@ -28,6 +29,7 @@ _MOST_AHEAD = 1024
 _KEPT_BYTES = 16 << 20
 # The request of a message whose other end has gone. That rank's notice ends the wait.
 _NEVER = SimpleNamespace(Test=lambda: False)
+_NOTHING = np.empty(0, np.uint8)
 
 
 class _Body:
@@ -52,6 +54,7 @@ class InboxCarrier:
         self._sent: Counter[int] = Counter()
         self._next_look = [0.0] * notices.ranks
         self._bodies: OwnFile | None = None
+        self._mappings: dict[Address, Array] = {}
         self._unread: dict[int, _Body] = {}  # by their starts, in order
         self.on_stop.append(self._close)
 
@@ -67,10 +70,10 @@ class InboxCarrier:
         file = self._bodies = self._bodies or OwnFile()
         start = next((body.end + 1 for body in reversed(self._unread.values())), 0)
         start += -start % mmap.PAGESIZE
-        written = 0
-        while written < len(data):  # Linux moves under 2 GiB at a time
-            written += os.pwrite(file.descriptor, data[written:].data, start + written)
-        self._unread[start] = body = _Body(start + len(data), self._read_receipts)
+        body = _Body(start + len(data), self._read_receipts)
+        os.posix_fallocate(file.descriptor, start, len(data) or 1)  # or a shortage would be fatal
+        self._mapped(file.address, body.end)[start:][: len(data)] = data
+        self._unread[start] = body
         self._post(target, Kind.MESSAGE, (tag, contents, (tuple(file.address), start, body.end)))
         return [body]
 
@@ -88,16 +91,23 @@ class InboxCarrier:
         if isinstance(where, bytes):
             return np.frombuffer(bytearray(where), np.uint8), []
         address, start, end = where
-        body, read = np.empty(end - start, np.uint8), 0
-        if (descriptor := Address(*address).open(os.O_RDONLY)) is None:
+        body = self._mapped(Address(*address), end)[start:end].copy()
+        if len(body) < end - start:
             return body, [_NEVER]
-        try:
-            while read < len(body):
-                read += os.preadv(descriptor, [body[read:].data], start + read)
-        finally:
-            os.close(descriptor)
         self._post(sender, Kind.RECEIPT, start)
         return body, []
+
+    def _mapped(self, file: Address, end: int) -> Array:
+        """At least up to `end`, unless the file's owner has gone."""
+        known = self._mappings.get(file, _NOTHING)
+        if len(known) >= end or (descriptor := file.open(os.O_RDWR)) is None:
+            return known
+        try:
+            memory = memoryview(native.Mapping(descriptor, 2 * end))  # with room to grow
+        finally:
+            os.close(descriptor)
+        self._mappings[file] = mapped = np.frombuffer(memory, np.uint8)
+        return mapped
 
     def _read_receipts(self) -> None:
         while self._bodies and (record := self._inbox.take(Kind.RECEIPT)):
@@ -116,5 +126,6 @@ class InboxCarrier:
     def _close(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])
+        self._mappings.clear()
         if self._bodies:
             self._bodies.close()
