@@ -28,6 +28,7 @@ __all__ = [
     "barrier",
     "broadcast",
     "empty",
+    "exact",
     "gather",
     "grouped_all_gather",
     "grouped_allreduce",
@@ -56,6 +57,7 @@ def _load() -> None:
     for module in ("_api", "_errors", "_ops", "_ring"):
         names = vars(importlib.import_module(f"ringcoll.{module}"))
         globals().update({name: names[name] for name in __all__ if name in names})
+    importlib.import_module("ringcoll.exact")
     globals().pop("__getattr__", None)  # which slows down every look-up
 
 

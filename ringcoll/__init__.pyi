@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from ringcoll import exact as exact
 from ringcoll._api import Comm, OpLike, Sizes
 from ringcoll._api import barrier as barrier
 from ringcoll._api import empty as empty

@@ -7,9 +7,17 @@ from typing import Any, Protocol, TypeVar
 
 from ringcoll._algorithms.choose import Collective
 from ringcoll._algorithms.layout import Shape, balanced
-from ringcoll._arrays.elements import Array
+from ringcoll._arrays.elements import BFLOAT16, Array, element_of
+from ringcoll._arrays.operands import PYTHON_VALUE, TENSOR, Operand, read_input
 from ringcoll._arrays.staging import on_these_streams, to_host, write
-from ringcoll._arrays.torch_tensors import check_writable, flat, overlapping, view, wants_grad
+from ringcoll._arrays.torch_tensors import (
+    RequiresGrad,
+    check_writable,
+    flat,
+    overlapping,
+    view,
+    wants_grad,
+)
 from ringcoll._caller import call_site, deferred_sites
 from ringcoll._calls import functions
 from ringcoll._calls.agreement import blame_minority
@@ -20,11 +28,13 @@ from ringcoll._calls.shapes import ANY, RULES, Lengths, Split, lengths_of, split
 from ringcoll._errors import is_in_step, log, mark_in_step, name_ranks, summarize
 from ringcoll._extension import native
 from ringcoll._health.deadlines import MpiLabel
-from ringcoll._ops import Op
+from ringcoll._kernels.arithmetic import narrow, widen
+from ringcoll._ops import Op, Sum
 from ringcoll._origins import is_mpi_world
 from ringcoll._ring import Ring, attachment_of, communicator_for, mpi_comm_of, ring_of_members
 from ringcoll._runtime.callbacks import current_origin, run_from
 from ringcoll._runtime.clock import awake_seconds
+from ringcoll._runtime.float_mode import in_default_float_mode
 from ringcoll._runtime.launcher import torchrun_place
 from ringcoll._runtime.lock import Lock
 from ringcoll._settings import Settings, read_settings

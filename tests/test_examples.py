@@ -46,3 +46,9 @@ def test_averaging_a_checkpoint(tmp_path):
         4, ROOT / "scripts/examples/average_checkpoint.py", tmp_path / "model.safetensors"
     )
     assert "2 tensors, 0.2 MiB, 4 ranks: the average matches NumPy" in output_of(job)
+
+
+def test_the_solver_has_the_same_bits_on_any_ranks_only_with_exact_sums():
+    output = output_of(mpiexec(4, ROOT / "scripts/examples/conjugate_gradient.py", "40"))
+    plain, exact = (re.findall(rf"{kind}_dot on \d: (.*)", output) for kind in ("plain", "exact"))
+    assert len(plain) == len(exact) == 4 and len(set(plain)) > 1 and len(set(exact)) == 1

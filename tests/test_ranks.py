@@ -29,6 +29,11 @@ def test_on_two_hosts(ranks):
 
 
 @slow
+def test_exact_sums_on_five_ranks():
+    run_on_ranks(5, RANKS / "test_exact.py")
+
+
+@slow
 def test_without_the_extension():
     run_on_ranks(3, *CORE, NO_TORCH[1], PYTHONPATH=str(ROOT / "tests/without_extension"))
 

@@ -12,7 +12,7 @@ enum { COPY = -1, SUM, AVERAGE, MINIMUM, MAXIMUM, PRODUCT, BIT_AND, BIT_OR, BIT_
 /* Which side of a half-precision loop is float32. */
 enum { PARTIAL_IS_WIDE = 1, RESULT_IS_WIDE = 2, FORM_COUNT = 4 };
 
-enum { DOT_LANES = 16 };
+enum { DOT_LANES = 16, SPLIT_LANES = 8 };
 
 /* result = op(partial, own). `result` may be either operand, but overlaps neither in part. */
 typedef void (*Combine)(void *result, const void *partial, const void *own, size_t n, int divisor);
@@ -29,6 +29,13 @@ typedef struct {
     Blend *blend_doubles, *blend_floats, *blend_floats_to_floats;
     /* n is a multiple of DOT_LANES. */
     Dots *dots_of_doubles, *dots_of_floats;
+    /* Both give the largest biased exponent. `products` may be `a`. */
+    int (*largest_exponent)(const double *terms, size_t n);
+    int (*multiply)(double *products, const double *a, const double *b, size_t n);
+    /* Takes from each term its nearest multiple of one grid's step, and then of another's. It adds up
+     * the steps, and says whether any rest is left. n is a multiple of SPLIT_LANES. It prefetches `next`. */
+    bool (*split)(int64_t steps[2], double *rests, const double *terms, size_t n, const double constants[2],
+                  const uintptr_t next[2]);
     /* A copy that bypasses the cache where the processor can. Follow with finish_streaming. */
     void (*stream)(char *to, const char *from, size_t bytes);
     /* An ordinary copy that starts at the end. */

@@ -146,6 +146,8 @@ DOTS(dots_of_floats, float)
 #define HALF_CELL(type, op)                                                                      \
     [op] = {type##_##op##_0, type##_##op##_1, type##_##op##_2, type##_##op##_3},
 
+#include "loops_exact.h"
+
 const Loops LOOPS = {
     .name = LOOPS_NAME,
     .combine = {
@@ -167,6 +169,9 @@ const Loops LOOPS = {
     .blend_floats_to_floats = blend_floats_to_floats,
     .dots_of_doubles = dots_of_doubles,
     .dots_of_floats = dots_of_floats,
+    .largest_exponent = largest_exponent,
+    .multiply = multiply,
+    .split = split,
     .stream = stream,
     .copy_backwards = copy_backwards_in_vectors,
 };

@@ -66,6 +66,8 @@ PyObject *read_blocks(PyObject *module, PyObject *const *args, Py_ssize_t given)
 PyObject *mpi4py_methods(PyObject *module, PyObject *args);
 PyObject *share_bytes(PyObject *module, PyObject *args);
 PyObject *admit_torch(PyObject *module, PyObject *args, PyObject *keywords);
+PyObject *exact_add(PyObject *module, PyObject *args);
+PyObject *exact_round(PyObject *module, PyObject *args);
 PyObject *adasum_dots(PyObject *module, PyObject *args);
 PyObject *adasum_root(PyObject *module, PyObject *args);
 

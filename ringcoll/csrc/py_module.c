@@ -59,6 +59,8 @@ static PyMethodDef functions[] = {
     METHOD("admit_torch", admit_torch, METH_VARARGS | METH_KEYWORDS),
     {"mpi4py_methods", mpi4py_methods, METH_VARARGS, NULL},
     {"share_bytes", share_bytes, METH_VARARGS, NULL},
+    {"exact_add", exact_add, METH_VARARGS, NULL},
+    {"exact_round", exact_round, METH_VARARGS, NULL},
     {"adasum_dots", adasum_dots, METH_VARARGS, NULL},
     {"adasum_root", adasum_root, METH_VARARGS, NULL},
     {0},

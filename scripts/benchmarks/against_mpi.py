@@ -172,3 +172,11 @@ def network(quick):
     header = ["hosts \N{MULTIPLICATION SIGN} ranks", "ranks on cores"]
     header += ["16 MiB: bound, ms", "ringcoll, ms", "share of the bound"]
     yield Table("network", [*header, "64 KiB: MPICH, ms", "ringcoll, ms", "speed-up"], rows)
+
+
+def exact(quick):
+    found = reports([sys.executable, HERE / "fair.py", HERE / "exact_cases.py", 3 if quick else 21])
+    micros = {title: (s["plain"] * 1e6, s["exact"] * 1e6) for title, s in found.items()}
+    rows = [[title, *map(number, pair), ratio(*pair[::-1])] for title, pair in micros.items()]
+    header = ["case", "plain, µs", "exact, µs", "exact over plain"]
+    yield Table("exact", header, rows, "docs/exact.md")

@@ -8,7 +8,7 @@ import sys
 import time
 
 from against_frameworks import horovod, torch
-from against_mpi import collectives, everyday, link, memory, mpi4py, network
+from against_mpi import collectives, everyday, exact, link, memory, mpi4py, network
 from model import model
 from peers import UnavailableError
 from store_sections import generation, store
@@ -16,7 +16,7 @@ from store_sections import generation, store
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(collectives, everyday, mpi4py, link, memory, network, store),
+        *(collectives, everyday, mpi4py, link, memory, network, store, exact),
         *(horovod, torch, generation, model),
     )
 }

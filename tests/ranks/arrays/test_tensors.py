@@ -197,3 +197,14 @@ def test_tensors_that_only_look_plain():
     whole.untyped_storage().resize_(0)  # as FSDP does
     with pytest.raises(TypeError, match="no memory"):
         rc.allreduce(part)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "complex64"])
+def test_exact_sums(dtype, size):
+    x = torch.tensor([[256.0, 3], [1, 0], [-256, 4]]).to(getattr(torch, dtype))
+    total, columns = rc.exact.sum(x), rc.exact.mean(x.T, axis=1)
+    assert (total.dtype, total.shape, total.item()) == (x.dtype, (), 8 * size)
+    assert torch.equal(columns, torch.tensor([1 / 3, 7 / 3], dtype=torch.float64).to(x.dtype))
+    assert rc.exact.vdot(x[:, 1], x[:, 1].conj()) == 25 * size
+    with pytest.raises(TypeError, match="requires grad"):
+        rc.exact.norm(x.requires_grad_())

@@ -51,3 +51,20 @@ def test_the_mode_changes_no_bits(ring, rank, mode):
         results, after = bits(), sensitive_sums()
     assert results == expected
     assert after == changed and (changed != usual) == (rank == 0)
+
+
+@pytest.mark.parametrize("mode", ["flush", "upward"])
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_exact_sums(ring, mode, dtype):
+    tiny = np.finfo(dtype).smallest_subnormal
+    xs = np.random.default_rng(0).normal(size=(2, 100)).astype(dtype)
+    xs = [xs[0], xs[0] * tiny * 1000, xs[1] * np.sqrt(tiny) * 100]
+
+    def results():
+        functions = rc.exact.sum, rc.exact.mean, rc.exact.norm
+        return [function(x, comm=ring).tobytes() for function in functions for x in xs]
+
+    expected = results()
+    with in_mode(mode):
+        before, found, after = sensitive_sums(), results(), sensitive_sums()
+    assert found == expected and before == after != sensitive_sums()
