@@ -22,6 +22,7 @@ from ringcoll._runtime.clock import awake_seconds
 
 # After a failure, for the others to fail by themselves and say why, before they get SIGTERM.
 _STOP_AFTER_SECONDS = 1.0
+_EXPLAIN_AFTER_SECONDS = 3.0  # from the signal: most jobs have ended by then
 _REACH_SECONDS = 15.0  # a rank that has not had its SIGTERM by then is not waited for
 # Launchers usually end the job themselves. Hydra does not if the rank had yet to start MPI, and
 # Open MPI's sometimes hangs in the attempt.
@@ -92,7 +93,7 @@ class _Supervisor:
         self._now = awake_seconds()
         self._first_exit_at = self._ending_since = math.inf
         self._signalled_at = self._stop_at = math.inf
-        self._has_failed = False
+        self._has_failed = self._has_explained = False
         self._wrappers: dict[int, RankProcesses] = {}  # which may outlast their ranks
         self._ended: set[int] = set()  # ranks whose program has, though MPI may still hold them
         self._stopped: set[int] = set()
@@ -112,6 +113,7 @@ class _Supervisor:
             if must_end():
                 self._begin_ending()
             self._end_if_due()
+            self._explain_if_due()
             self._warn_if_due()
         for path in self._shm_files:
             with suppress(OSError):
@@ -166,6 +168,8 @@ class _Supervisor:
     def _note_end(self, rank: int, status: int, stops_the_others: bool) -> None:
         self._ended.add(rank)
         self._has_failed |= bool(status)
+        # A signal long ago, such as one that asked for a checkpoint, is not why this rank failed.
+        stops_the_others |= bool(status) and self._now - self._signalled_at > self._grace
         if stops_the_others and self._stop_at == math.inf:
             self._stop_at = self._signalled_at = self._now + _STOP_AFTER_SECONDS * (status > 0)
             self._read_until = math.inf
@@ -233,6 +237,17 @@ class _Supervisor:
     def _kill(self) -> None:
         kill_here(signal.SIGKILL, self._forwarder.groups.values())
         self._job.mpiexec.kill()  # its daemons on other hosts then kill their ranks
+
+    def _explain_if_due(self) -> None:
+        """A Python handler cannot run while its rank is in MPI, so this wait may be long."""
+        is_waiting = self._has_failed and self._ending_since > self._now and not self._has_explained
+        if is_waiting and self._now - self._signalled_at > _EXPLAIN_AFTER_SECONDS:
+            self._has_explained = True
+            limit = f"up to {self._grace:g} s" if self._grace < math.inf else "with no limit"
+            others = name_ranks(set(range(self._ranks)) - self._ended)
+            self._output.say(
+                f"a rank has failed; waiting {limit} for {others} to save and end (RINGCOLL_GRACE)"
+            )
 
     def _warn_if_due(self) -> None:
         if self._now - self._first_exit_at > self._warn_after:

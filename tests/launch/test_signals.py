@@ -131,6 +131,34 @@ def test_the_others_get_sigterm_and_time_to_save_when_a_rank_fails():
     )
 
 
+def test_the_launcher_says_whom_it_waits_for():
+    code = """
+import os, signal, sys
+from mpi4py import MPI
+signal.signal(signal.SIGTERM, lambda *_: None)
+MPI.COMM_WORLD.Barrier()
+sys.exit(3) if MPI.COMM_WORLD.rank else MPI.COMM_WORLD.recv(source=1)
+"""
+    with live_job(*TWO_RANKS, *python(code), variables={"RINGCOLL_GRACE": "4"}) as job:
+        assert job.finish() == 3, job.output
+    assert job.output.count(b"waiting up to 4 s for rank 0 to save") == 1, job.output
+
+
+@pytest.mark.slow
+def test_a_signal_long_ago_does_not_use_up_the_time_to_save():
+    code = """
+import os, signal, sys, time
+signal.signal(signal.SIGUSR1, lambda *_: None)
+signal.signal(signal.SIGTERM, lambda *_: (time.sleep(2), print("saved"), sys.exit()))
+os.killpg(0, signal.SIGUSR1)
+time.sleep(6 if os.environ["RANK"] == "1" else 999)
+sys.exit(3)
+"""
+    with live_job(*TWO_RANKS, *python(code), variables={"RINGCOLL_GRACE": "3"}) as job:
+        assert job.finish() == 3, job.output
+    assert b"saved" in job.output
+
+
 def assert_ends_the_job(command, number, code):
     with live_job(*command, *python(code), variables={"RINGCOLL_GRACE": "0.1"}) as job:
         job.expect("ready", 2)
