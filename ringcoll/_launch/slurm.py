@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
 
 from ringcoll._launch.hosts import LOOPBACK, Host, parse_host_list
 
@@ -12,7 +14,7 @@ _COUNT = re.compile(r"([1-9]\d{0,8})(?:\(x(\d{1,6})\))?", re.ASCII)
 def allocated_hosts(ranks: int | None = None) -> list[Host]:
     """A slot for each task, or none outside an allocation. More `ranks` are shared in proportion:
     scripts often ask for one task with many cores on each node."""
-    in_step = "SLURM_STEP_NODELIST" in os.environ  # which may have only some of the job's nodes
+    in_step = _in_step()  # which may have only some of the job's nodes
     tasks = _by_node(
         "SLURM_STEP_NODELIST" if in_step else "SLURM_JOB_NODELIST",
         "SLURM_STEP_TASKS_PER_NODE" if in_step else "SLURM_TASKS_PER_NODE",
@@ -32,9 +34,7 @@ def allocated_cpus() -> dict[str, int]:
 
 def in_slurms_order(hosts: dict[str, int]) -> dict[str, int]:
     """Through srun, MPICH fills an allocation's nodes in this order, whichever it is given."""
-    names = os.environ.get("SLURM_JOB_NODELIST")
-    nodes = [host.name for host in parse_host_list(names, "SLURM_JOB_NODELIST")] if names else []
-    ordered = {name: hosts[name] for name in nodes if name in hosts}
+    ordered = {name: hosts[name] for name in _nodes("SLURM_JOB_NODELIST") if name in hosts}
     return ordered if len(ordered) == len(hosts) else hosts
 
 
@@ -51,7 +51,8 @@ def mpiexec_settings(hosts: Collection[str]) -> dict[str, str]:
         settings |= dict.fromkeys(("PRTE_MCA_ras", "PRTE_MCA_plm"), "^slurm")
     settings = {name: os.environ.get(name, value) for name, value in settings.items()}
     # srun starts only mpiexec's helpers. MPICH aborts if its ranks see Slurm's PMIx as well.
-    return settings | {"SLURM_MPI_TYPE": "none"}
+    # The helpers need the launcher's variables, which `sbatch --export` would withhold.
+    return settings | {"SLURM_MPI_TYPE": "none", "SLURM_EXPORT_ENV": "ALL"}
 
 
 def _are_local(hosts: Collection[str]) -> bool:
@@ -60,7 +61,7 @@ def _are_local(hosts: Collection[str]) -> bool:
 
 def check_started_once(hosts: list[Host]) -> None:
     """`hosts` are those that the user has named."""
-    copies = os.environ.get("SLURM_STEP_NUM_TASKS", "1")
+    copies = os.environ.get("SLURM_STEP_NUM_TASKS", "1") if _in_step() else "1"
     is_typed = "SLURM_PTY_PORT" in os.environ  # of `srun --pty bash`, only one task has a terminal
     if copies != "1" and not is_typed and not _are_local([host.name for host in hosts]):
         raise ValueError(
@@ -68,6 +69,26 @@ def check_started_once(hosts: list[Host]) -> None:
             "Leave out `srun`: the command starts the ranks on all of the allocation's nodes. "
             "For separate jobs, name `localhost` as the host"
         )
+
+
+def _in_step() -> bool:
+    """A script that was submitted from a step, such as `srun --pty bash`, has its variables."""
+    step, job = set(_nodes("SLURM_STEP_NODELIST")), set(_nodes("SLURM_JOB_NODELIST"))
+    return bool(step) and step <= job and not _in_batch_script()
+
+
+def _in_batch_script() -> bool:
+    """No variable tells. The task's parent has a title such as `slurmstepd: [7.batch]`."""
+    with suppress(KeyError, OSError):
+        facts = Path("/proc", os.environ["SLURM_TASK_PID"], "stat").read_bytes()
+        parent = int(facts.rpartition(b")")[2].split()[1])
+        return b".batch]" in Path(f"/proc/{parent}/cmdline").read_bytes()
+    return False
+
+
+def _nodes(variable: str) -> list[str]:
+    names = os.environ.get(variable)
+    return [host.name for host in parse_host_list(names, variable)] if names else []
 
 
 def _by_node(names_variable: str, counts_variable: str) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -68,6 +69,18 @@ def test_launchers_take_the_allocation(cluster):
     )
     # As on a site whose default is PMIx.
     check(["--cpus-per-task=2"], (*RUN, "--host", "node2:2,node1:1"), "122", SLURM_MPI_TYPE="pmix")
+
+
+@pytest.mark.parametrize(
+    "submit",
+    [["sbatch", "--export=NONE"], ["srun", "--nodelist=node1", "sbatch"]],
+    ids=["with no variables", "from a step"],
+)
+def test_other_ways_to_submit(cluster, tmp_path, submit):
+    log, script = tmp_path / "log", shlex.join(["exec", *RUN, "hostname"])
+    flags = "--wait", "--nodes=2", "--output", log, "--wrap", script
+    job = run(cluster.command([*submit, *flags]))
+    assert (job.returncode, sorted(log.read_text().split())) == (0, ["node1", "node2"])
 
 
 def test_a_launcher_that_srun_starts_on_each_node(cluster):

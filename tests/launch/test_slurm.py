@@ -71,6 +71,12 @@ def test_a_step_of_one_task_has_its_own_node(dry_run, in_step):
     assert " a2:4 " in dry_run("run -n 4")
 
 
+def test_a_step_on_another_jobs_node_is_ignored(dry_run, in_step, monkeypatch):
+    in_step("2")
+    monkeypatch.setenv("SLURM_STEP_NODELIST", "c1")
+    assert " a1:2,a2:2,b03:2,r1n09:1 " in dry_run("run")
+
+
 def test_a_step_of_several_tasks(dry_run, in_step, monkeypatch):
     in_step("2")
     for words in ("run", "run --host a1,a2", "torchrun --nnodes 2 --node-rank 1"):
