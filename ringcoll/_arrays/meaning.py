@@ -15,6 +15,7 @@ from ringcoll._arrays.containers import deeper
 from ringcoll._arrays.recording import refuse_recording
 
 _LABELS_SHOWN = 4
+_LABELS_AT_ONCE = 1 << 14  # as Python's objects, they take ten times their array's memory
 
 
 class Meaning(NamedTuple):
@@ -103,10 +104,21 @@ def _labels(value: Any) -> list[str | None]:
 
 
 def _describe(index: Any) -> str | None:
-    labels = index.tolist() if hasattr(index, "tolist") else list(index)
-    if labels == list(range(len(labels))):
+    index = index if hasattr(index, "tolist") else list(index)
+    if (getattr(index, "start", None), getattr(index, "step", None)) == (0, 1):  # a RangeIndex
         return None
-    if len(labels) <= _LABELS_SHOWN:
-        return repr(labels)
-    digest = hashlib.blake2b(ascii(labels).encode(), digest_size=8).hexdigest()
-    return f"{labels[:_LABELS_SHOWN]} and more (digest {digest})"
+    digest, counts_from_0 = hashlib.blake2b(digest_size=8), True
+    for start in range(0, len(index), _LABELS_AT_ONCE):
+        labels = _listed(index[start : start + _LABELS_AT_ONCE])
+        counts_from_0 &= labels == list(range(start, start + len(labels)))
+        digest.update(ascii(labels).encode())
+    if counts_from_0:
+        return None
+    shown = repr(_listed(index[:_LABELS_SHOWN]))
+    return (
+        shown if len(index) <= _LABELS_SHOWN else f"{shown} and more (digest {digest.hexdigest()})"
+    )
+
+
+def _listed(labels: Any) -> Any:
+    return labels if isinstance(labels, list) else labels.tolist()

@@ -3,10 +3,9 @@
 import os
 import re
 from collections.abc import Collection
-from contextlib import suppress
-from pathlib import Path
 
 from ringcoll._launch.hosts import LOOPBACK, Host, parse_host_list
+from ringcoll._runtime.launcher import in_batch_script
 
 _COUNT = re.compile(r"([1-9]\d{0,8})(?:\(x(\d{1,6})\))?", re.ASCII)
 
@@ -74,16 +73,7 @@ def check_started_once(hosts: list[Host]) -> None:
 def _in_step() -> bool:
     """A script that was submitted from a step, such as `srun --pty bash`, has its variables."""
     step, job = set(_nodes("SLURM_STEP_NODELIST")), set(_nodes("SLURM_JOB_NODELIST"))
-    return bool(step) and step <= job and not _in_batch_script()
-
-
-def _in_batch_script() -> bool:
-    """No variable tells. The task's parent has a title such as `slurmstepd: [7.batch]`."""
-    with suppress(KeyError, OSError):
-        facts = Path("/proc", os.environ["SLURM_TASK_PID"], "stat").read_bytes()
-        parent = int(facts.rpartition(b")")[2].split()[1])
-        return b".batch]" in Path(f"/proc/{parent}/cmdline").read_bytes()
-    return False
+    return bool(step) and step <= job and not in_batch_script()
 
 
 def _nodes(variable: str) -> list[str]:

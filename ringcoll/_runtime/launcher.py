@@ -45,8 +45,19 @@ class Launched(NamedTuple):
 def launched() -> Launched | None:
     for variable, (rank, launcher) in _LAUNCHERS.items():
         if (size := os.environ.get(variable, "")).isdecimal():
+            if launcher == "srun" and in_batch_script():  # which was submitted from a step
+                return None
             return Launched(int(os.environ.get(rank, 0)), int(size), variable, launcher)
     return None
+
+
+def in_batch_script() -> bool:
+    """No variable tells. The task's parent has a title such as `slurmstepd: [7.batch]`."""
+    with suppress(KeyError, OSError):
+        facts = Path("/proc", os.environ["SLURM_TASK_PID"], "stat").read_bytes()
+        parent = int(facts.rpartition(b")")[2].split()[1])
+        return b".batch]" in Path(f"/proc/{parent}/cmdline").read_bytes()
+    return False
 
 
 def under_hydra() -> bool:

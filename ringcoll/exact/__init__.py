@@ -5,7 +5,7 @@ Every rank passes its part and gets the result, which has the input's dtype and 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from ringcoll._front import core_of
 from ringcoll.exact._reductions import reduce_all, reduce_columns
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 __all__ = ["dot", "mean", "norm", "sum", "vdot"]
 
 
-def sum(x: Any, axis: int | None = None, *, comm: Comm = None, name: str | None = None) -> Any:
+def sum(
+    x: Any, axis: SupportsIndex | None = None, *, comm: Comm = None, name: str | None = None
+) -> Any:
     """The sum of all elements on all ranks. For float64 it is `math.fsum` of the whole.
 
     Parameters
@@ -45,7 +47,9 @@ def sum(x: Any, axis: int | None = None, *, comm: Comm = None, name: str | None 
     return _reduce("sum", comm, name, axis, x)
 
 
-def mean(x: Any, axis: int | None = None, *, comm: Comm = None, name: str | None = None) -> Any:
+def mean(
+    x: Any, axis: SupportsIndex | None = None, *, comm: Comm = None, name: str | None = None
+) -> Any:
     """The exact sum over the number of its terms on all ranks. With none, it is NaN.
 
     Parameters
@@ -155,7 +159,9 @@ def norm(x: Any, *, comm: Comm = None, name: str | None = None) -> Any:
     return _reduce("norm", comm, name, None, x)
 
 
-def _reduce(kind: str, comm: Comm, name: str | None, axis: int | None, *values: Any) -> Any:
+def _reduce(
+    kind: str, comm: Comm, name: str | None, axis: SupportsIndex | None, *values: Any
+) -> Any:
     core = core_of(comm, doing := f"exact.{kind}")
     if axis is None:
         return core.perform(doing, reduce_all, core, kind, name, *values)

@@ -18,6 +18,7 @@ from ringcoll._front import (
     Operand,
     RequiresGrad,
     Sum,
+    in_default_float_mode,
     integer,
     native,
     read_input,
@@ -124,7 +125,8 @@ def _loops(core: Core) -> Any:
 
 def _read(value: Any) -> Operand:
     try:
-        x = read_input(value)
+        is_listed = isinstance(value, list | tuple)  # whose members NumPy may have to widen
+        x = in_default_float_mode(read_input, value) if is_listed else read_input(value)
     except RequiresGrad:
         advice = "pass tensor.detach(), or call under torch.no_grad()"
         raise TypeError(f"the tensor requires grad, and an exact sum has none: {advice}") from None
@@ -140,9 +142,15 @@ def _partner(kind: str, x: Operand, y: Operand) -> Operand:
         raise ValueError(f"x has shape {x.array.shape}, but y has {y.array.shape}")
     if kind == "dot" and x.array.ndim > 1:
         raise ValueError(f"dot takes vectors, not shape {x.array.shape}: vdot takes any shape")
-    if x.meaning and y.meaning and len({x.meaning.labels, y.meaning.labels} - {()}) > 1:
+    if (x.meaning or y.meaning) and len({_labels(x), _labels(y)} - {None}) > 1:
         raise ValueError("x and y have different labels: align them first")
     return y
+
+
+def _labels(x: Operand) -> tuple[str | None, ...] | None:
+    """None for a value that cannot have any. pandas and xarray pair even a default index."""
+    can_have = hasattr(type(x.value), "axes") or hasattr(type(x.value), "dims")
+    return (x.meaning and x.meaning.labels) or (() if can_have else None)
 
 
 def _bits(x: Operand) -> Array:

@@ -83,6 +83,13 @@ def test_other_ways_to_submit(cluster, tmp_path, submit):
     assert (job.returncode, sorted(log.read_text().split())) == (0, ["node1", "node2"])
 
 
+def test_a_script_submitted_from_a_step_is_no_rank_of_it(cluster, tmp_path):
+    script = shlex.join([sys.executable, "-c", "import ringcoll as rc; print(rc.allreduce(1))"])
+    submit = ["sbatch", "--wait", "--output", tmp_path / "log", "--wrap", script]
+    output_of(run(cluster.command(["env", "SLURM_STEP_NUM_TASKS=2", *submit])))
+    assert (tmp_path / "log").read_text() == "1\n"
+
+
 def test_a_launcher_that_srun_starts_on_each_node(cluster):
     srun = "srun", "--nodes=2"
     job = run(cluster.command([*srun, *RINGCOLL, "torchrun", "--nnodes=2", "train.py"]))

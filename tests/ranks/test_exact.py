@@ -92,24 +92,37 @@ def test_a_long_array_gives_fsum(ring):
     assert rc.exact.dot(own(x), own(x[::-1]), comm=ring) == math.fsum(x * x[::-1])
 
 
+def peak_bytes(function):
+    """After the function's result."""
+    tracemalloc.start()
+    try:
+        return function(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_million_columns_take_little_memory(extension):
     x = np.broadcast_to(np.arange(1e6).astype(">f8"), (3, 1_000_000))
-    tracemalloc.start()
-    total = rc.exact.sum(x, axis=0)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    total, peak = peak_bytes(lambda: rc.exact.sum(x, axis=0))
     assert (total == 3 * SIZE * x[0]).all() and peak < total.nbytes + (16 << 20)
 
 
 def test_pythons_values_and_labelled_ones():
     assert repr(rc.exact.sum(0.5)) == repr(0.5 * SIZE)
-    assert (
-        type(total := rc.exact.sum([0.5] * RANK)) is np.float64 and total == SIZE * (SIZE - 1) / 4
-    )
+    assert_same(rc.exact.sum([0.5] * RANK), SIZE * (SIZE - 1) / 4)
     table = pd.DataFrame({"a": [1.0], "b": [2.0]}, index=[f"row {RANK}"])
     assert rc.exact.mean(table, axis=0).tolist() == [1, 2]
     with pytest.raises(ValueError, match="different labels"):
         rc.exact.dot(table.iloc[0], table.iloc[0][::-1])
+    with pytest.raises(ValueError, match="different labels"):
+        rc.exact.dot(series := pd.Series([1.0, 2.0]), series[::-1])
+    assert rc.exact.dot(series[::-1], [1.0, 0.0]) == 2 * SIZE
+
+
+@pytest.mark.parametrize("start", [0, 5])
+def test_a_long_index_takes_little_memory(start, extension):
+    series = pd.Series(np.ones(400_000))[start:]
+    assert peak_bytes(lambda: rc.exact.sum(series))[1] < 4 << 20
 
 
 GOOD = np.ones((2, 3))

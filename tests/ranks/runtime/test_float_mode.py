@@ -58,7 +58,7 @@ def test_the_mode_changes_no_bits(ring, rank, mode):
 def test_exact_sums(ring, mode, dtype):
     tiny = np.finfo(dtype).smallest_subnormal
     xs = np.random.default_rng(0).normal(size=(2, 100)).astype(dtype)
-    xs = [xs[0], xs[0] * tiny * 1000, xs[1] * np.sqrt(tiny) * 100]
+    xs = [xs[0], xs[0] * tiny * 1000, xs[1] * np.sqrt(tiny) * 100, [tiny, 1e-320]]
 
     def results():
         functions = rc.exact.sum, rc.exact.mean, rc.exact.norm
