@@ -31,7 +31,8 @@ static inline void deposit(Column *sum, int64_t value, int place) {
     use_rows(sum, row, row + 3);
 }
 
-static inline void add_each(Column *sum, const double *terms, size_t n) {
+static inline void add_each(Column *column, const double *terms, size_t n) {
+    Column copy = *column, *sum = &copy; /* which can stay in registers while the words are written */
     for (size_t i = 0; i < n; i++) {
         int64_t bits;
         memcpy(&bits, terms + i, sizeof bits);
@@ -45,6 +46,7 @@ static inline void add_each(Column *sum, const double *terms, size_t n) {
         sum->words[MINUS_INFINITY * sum->stride] |= fraction || sign != sum->sign;
         use_rows(sum, PLUS_INFINITY, ACCUMULATOR_ROWS);
     }
+    *column = copy;
 }
 
 /* 1.5 times a power of two. A term up to a third of it stays within that power when added to it. */

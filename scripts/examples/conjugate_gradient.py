@@ -15,7 +15,8 @@ import ringcoll as rc
 
 
 def plain_dot(x, y, comm):
-    return comm.allreduce(np.vdot(x, y))
+    comm.Allreduce(MPI.IN_PLACE, total := np.array([np.vdot(x, y)]))
+    return total[0]
 
 
 def exact_dot(x, y, comm):
