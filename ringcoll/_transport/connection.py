@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NoReturn
 
 from ringcoll._algorithms.steps import Position
-from ringcoll._errors import log
+from ringcoll._errors import RingError, log
 from ringcoll._extension import native
 from ringcoll._health.deadlines import Waiter
 from ringcoll._health.monitor import Monitor
@@ -38,7 +38,8 @@ class Connection:
             self._share_memory(rendezvous, monitor, settings)
         except Unavailable as cause:
             if not rendezvous.has_mpi:
-                self._refuse(rendezvous, "a ring without MPI needs shared memory", cause)
+                message = f"a ring without MPI needs shared memory, but {cause}"
+                rendezvous.fail_together(Unavailable(message, cause.ranks))
             if settings.link == "shm":
                 self._refuse(rendezvous, "link (RINGCOLL_LINK) is shm", cause)
             self.why_no_shm = why = str(cause)
@@ -78,4 +79,4 @@ class Connection:
     def _refuse(self, rendezvous: Rendezvous, demand: str, cause: Unavailable) -> NoReturn:
         if self.memory:
             self.memory.close()
-        rendezvous.fail_together(Unavailable(f"{demand}, but {cause}", cause.ranks))
+        rendezvous.fail_together(RingError(f"{demand}, but {cause}", cause.ranks))

@@ -132,6 +132,13 @@ def test_another_jobs_port_is_not_taken_for_the_store():
     assert job.returncode == 1 and "address already in use" in job.stderr.lower()
 
 
+def test_a_setting_that_cannot_be_met_is_an_error_and_no_reason_for_gloo():
+    code = "import torch.distributed as dist; dist.init_process_group('gloo')"
+    variables = {"RINGCOLL_LINK": "shm", "PYTHONPATH": str(ROOT / "tests/without_extension")}
+    job = run([*LAUNCHERS[1], "--no-python", sys.executable, "-c", code], **variables)
+    assert job.returncode == 1 and "RingError: link (RINGCOLL_LINK) is shm" in job.stderr
+
+
 def test_every_flag_of_torchruns_is_known():
     from torch.distributed.run import get_args_parser
 
