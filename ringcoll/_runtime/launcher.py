@@ -62,7 +62,7 @@ def in_batch_script() -> bool:
 
 def under_hydra() -> bool:
     """Whether MPICH's or Intel MPI's mpiexec started this process."""
-    return "HYDI_CONTROL_FD" in os.environ or "HYDRA_BSTRAP_LAUNCHER" in os.environ
+    return "MPI_LOCALNRANKS" in os.environ  # Hydra's own variables reach only the first host
 
 
 @cache
@@ -92,9 +92,7 @@ def torchrun_place() -> tuple[int, int] | None:
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return None
     rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    # Every mpiexec sets one of these on every host, and srun sets neither.
-    under_mpiexec = "OMPI_COMM_WORLD_SIZE" in os.environ or "MPI_LOCALNRANKS" in os.environ
-    place = launched() if under_mpiexec else None
+    place = launched() if "OMPI_COMM_WORLD_SIZE" in os.environ or under_hydra() else None
     if place and (place.size > 1 or size == "1"):
         return None
     if size == "1" and not find_spec("ringcoll._native"):  # only MPI can then make a ring

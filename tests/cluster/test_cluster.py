@@ -54,6 +54,13 @@ def test_the_manuals_script_trains(cluster, tmp_path):
     assert last < first and "median step on ringcoll" in output
 
 
+def test_a_rank_that_misses_the_first_call_is_named_on_every_node(cluster):
+    code = "import time, ringcoll as rc; time.sleep(8 * (rc.rank() == 1)); rc.Ring(timeout=2)"
+    job = run(cluster.command([*SALLOC, "--ntasks=3", *RUN, sys.executable, "-c", code]))
+    errors = re.findall(r"^ringcoll\.RingTimeoutError: .*", job.stderr, re.M)
+    assert errors and all("rank 1 has not arrived" in error for error in errors), job.stderr
+
+
 def test_launchers_take_the_allocation(cluster):
     def check(slurm, launcher, nodes, **variables):
         seen = reports(run(cluster.command([*SALLOC, *slurm, *launcher, *REPORT]), **variables))

@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from ringcoll._errors import RingError
@@ -67,14 +67,22 @@ def _leave(mpi: Any, reason: str, error: BaseException | None) -> bool:
     world, names = world_of(mpi), NameService(mpi)
     all_will_hear = any(ring.size == world.Get_size() for ring in list(open_rings.values()))
     stop_rings(reason, error)
-    names.publish(departure_topic(world.Get_rank()), reason)
+    publish = partial(names.publish, departure_topic(world.Get_rank()), reason)
+    # After a timeout this host may be cut off, and the name service would then never answer.
+    may_be_cut_off = any(
+        ring.life.broken and ring.life.broken.timed_out for ring in closed_rings.copy()
+    )
+    if not may_be_cut_off:
+        publish()
     grace = _LINGER_SECONDS if error else _LATE_RANK_SECONDS
     safe = _linger_on_rings(grace, spare_others=not error)
+    if may_be_cut_off and safe:
+        publish()
     free_closed_rings(len(closed_rings))
     keep_forever(closed_rings)  # with their unfinished requests
-    if timed_out:
+    if timed_out and safe:
         safe = _linger_on_names(names, world.Get_size(), grace)
-    elif not all_will_hear:
+    elif safe and not all_will_hear:
         _linger_on_names(names, world.Get_size(), _LINGER_SECONDS)
     if isinstance(error, RingError):
         time.sleep(_VICTIM_SECONDS)
