@@ -24,11 +24,12 @@ from ringcoll._calls.agreement import blame_minority
 from ringcoll._calls.functions import Function
 from ringcoll._calls.op_names import resolve_op
 from ringcoll._calls.options import check_root, integer, read_options, read_sizes
-from ringcoll._calls.shapes import ANY, RULES, Lengths, Split, lengths_of, split_of
+from ringcoll._calls.shapes import ANY, RULES, Lengths, Split, axis_in, lengths_of, split_of
 from ringcoll._errors import is_in_step, log, mark_in_step, name_ranks, summarize
 from ringcoll._extension import native
 from ringcoll._health.deadlines import MpiLabel
 from ringcoll._kernels.arithmetic import narrow, widen
+from ringcoll._kernels.kernel import TYPE_CODES
 from ringcoll._ops import Op, Sum
 from ringcoll._origins import is_mpi_world
 from ringcoll._ring import Ring, attachment_of, communicator_for, mpi_comm_of, ring_of_members

@@ -82,15 +82,15 @@ def split_of(shape: Shape, rules: Rules, options: Options, ranks: int) -> Split:
         return Split(shape)
     if not rules.cuts:
         shape = shape or (1,)  # scalars gather into a vector
-        return Split(shape, joined=_axis(options.axis, shape))
-    cut = _axis(options.axis, shape)
+        return Split(shape, joined=axis_in(options.axis, shape))
+    cut = axis_in(options.axis, shape)
     lengths = lengths_of(shape[cut], cut, options.sizes, ranks)
     if options.concat_axis is not None:
-        return Split(shape, cut, lengths, _axis(options.concat_axis, shape, "concat_axis"))
+        return Split(shape, cut, lengths, axis_in(options.concat_axis, shape, "concat_axis"))
     return Split(shape, cut, lengths, cut if rules.joins else ANY)
 
 
-def _axis(axis: int, shape: Shape, what: str = "axis") -> int:
+def axis_in(axis: int, shape: Shape, what: str = "axis") -> int:
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"{what} {axis} is out of range for shape {shape}")
     return axis % len(shape)

@@ -65,6 +65,10 @@ def under_hydra() -> bool:
     return "MPI_LOCALNRANKS" in os.environ  # Hydra's own variables reach only the first host
 
 
+def _under_mpiexec() -> bool:
+    return "OMPI_COMM_WORLD_SIZE" in os.environ or under_hydra()
+
+
 @cache
 def world_name() -> str | None:
     """What the launcher calls this COMM_WORLD, among those that the job has spawned. None if it
@@ -92,7 +96,7 @@ def torchrun_place() -> tuple[int, int] | None:
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return None
     rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    place = launched() if "OMPI_COMM_WORLD_SIZE" in os.environ or under_hydra() else None
+    place = launched() if _under_mpiexec() else None
     if place and (place.size > 1 or size == "1"):
         return None
     if size == "1" and not find_spec("ringcoll._native"):  # only MPI can then make a ring
@@ -106,9 +110,7 @@ def torch_world_size() -> int:
     if dist and dist.is_available() and dist.is_initialized():
         return int(dist.get_world_size())
     # An MPI launcher's rank may have inherited these from an outer job.
-    is_own = "TORCHELASTIC_RUN_ID" in os.environ or not (
-        "OMPI_COMM_WORLD_SIZE" in os.environ or under_hydra()
-    )
+    is_own = "TORCHELASTIC_RUN_ID" in os.environ or not _under_mpiexec()
     size = os.environ.get("WORLD_SIZE", "")
     has_rank = "RANK" in os.environ or "LOCAL_RANK" in os.environ
     return int(size) if is_own and has_rank and size.isdecimal() else 1

@@ -8,12 +8,19 @@ counts as one of each sign.
 
 import numpy as np
 
-from ringcoll._front import BFLOAT16, Array, element_of, in_default_float_mode, narrow, widen
+from ringcoll._front import (
+    BFLOAT16,
+    TYPE_CODES,
+    Array,
+    element_of,
+    in_default_float_mode,
+    narrow,
+    widen,
+)
 
 LIMB_BITS, LIMBS = 32, 68  # enough for 2**63 of the largest float
 PLUS_INFINITY, MINUS_INFINITY, ROWS = range(LIMBS, LIMBS + 3)
-# As in csrc/loops.h.
-F16, BF16, F32, F64 = range(9, 13)
+F16, BF16, F32, F64 = (TYPE_CODES[name] for name in ("float16", "bfloat16", "float32", "float64"))
 _FORMATS = {F16: (5, 10), BF16: (8, 7), F32: (8, 23), F64: (11, 52)}  # bits of exponent, fraction
 _HALVES = {F16: element_of(np.dtype(np.float16)), BF16: BFLOAT16}
 _LIMB = (1 << LIMB_BITS) - 1

@@ -11,6 +11,7 @@ import numpy as np
 from ringcoll._front import (
     PYTHON_VALUE,
     TENSOR,
+    TYPE_CODES,
     Array,
     Collective,
     Core,
@@ -18,16 +19,16 @@ from ringcoll._front import (
     Operand,
     RequiresGrad,
     Sum,
+    axis_in,
     in_default_float_mode,
     integer,
     native,
     read_input,
 )
 from ringcoll.exact import _accumulators
-from ringcoll.exact._accumulators import BF16, F16, F32, F64, ROWS
+from ringcoll.exact._accumulators import ROWS
 
-_TYPES = {"float16": F16, "bfloat16": BF16, "float32": F32, "float64": F64}
-_TYPES |= {"complex64": F32, "complex128": F64}
+_DTYPES = "float16", "bfloat16", "float32", "float64", "complex64", "complex128"
 # At once. These bound the memory for copies of an odd layout, and for accumulators.
 _MOST_TERMS, _MOST_COLUMNS = 1 << 18, 4000
 # A complex product's real ones: the parts of the result, of x and of y, and the sign.
@@ -45,7 +46,7 @@ def reduce_all(core: Core, kind: str, name: Any, *values: Any) -> Any:
     for each in operands:
         if each.meaning and each.meaning.unit:
             name = _with_facts(name, f"in {each.meaning.unit}")
-    loops, type, a, b = _loops(core), _TYPES[x.element.name], _bits(x), _bits(y or x)
+    loops, type, a, b = _loops(core), TYPE_CODES[x.element.name], _bits(x), _bits(y or x)
     if a.flags.f_contiguous and b.flags.f_contiguous:
         a, b = a.T, b.T
     parts = 2 if a.dtype.kind == "c" else 1
@@ -70,16 +71,15 @@ def reduce_all(core: Core, kind: str, name: Any, *values: Any) -> Any:
 
 
 def reduce_columns(core: Core, kind: str, name: Any, value: Any, axis: Any) -> Any:
-    x, axis = _read(value), integer(axis, "axis")
-    if not -x.array.ndim <= axis < x.array.ndim:
-        raise ValueError(f"axis {axis} is out of range for shape {x.array.shape}")
+    x = _read(value)
+    axis = axis_in(integer(axis, "axis"), x.array.shape)
     table = np.moveaxis(_bits(x), axis, 0)
-    axis, result = axis % table.ndim, np.empty(table.shape[1:], x.element.storage)
+    result = np.empty(table.shape[1:], x.element.storage)
     name = _with_facts(name, f"along axis {axis} to shape {result.shape}")
     if meaning := x.meaning and x.meaning.without_labels(axis):
         labels = (f"labelled {each} on axis {at}" for at, each in enumerate(meaning.labels) if each)
         name = _with_facts(name, meaning.unit and f"in {meaning.unit}", *labels)
-    loops, type, parts = _loops(core), _TYPES[x.element.name], 1 + (table.dtype.kind == "c")
+    loops, type, parts = _loops(core), TYPE_CODES[x.element.name], 1 + (table.dtype.kind == "c")
     scratch = np.zeros((ROWS, parts, min(result.size, _MOST_COLUMNS)), np.int64)
     for index in _blocks(result.shape, _MOST_COLUMNS):
         block, outs = table[:, *index], _parts(result[index].reshape(-1), x)
@@ -130,8 +130,8 @@ def _read(value: Any) -> Operand:
     except RequiresGrad:
         advice = "pass tensor.detach(), or call under torch.no_grad()"
         raise TypeError(f"the tensor requires grad, and an exact sum has none: {advice}") from None
-    if x.element.name not in _TYPES:
-        raise TypeError(f"an exact sum takes {', '.join(_TYPES)}, but not {x.element.name}")
+    if x.element.name not in _DTYPES:
+        raise TypeError(f"an exact sum takes {', '.join(_DTYPES)}, but not {x.element.name}")
     return x
 
 

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ringcoll._algorithms.choose import LINE_BYTES
 from ringcoll._algorithms.schedule import WINDOW, Schedule, messages_in_flight
 from ringcoll._health.deadlines import Waiter
+from ringcoll._transport.buffers import aligned_buffer
 from ringcoll._transport.interfaces import Receives
 from ringcoll._transport.mpi.library import MessageTag
 from ringcoll._transport.mpi.notices import MpiNotices
@@ -46,8 +45,7 @@ class MpiChannel:
 
     def landings(self, schedule: Schedule) -> list[memoryview]:
         if not self._memory:
-            memory = np.empty(self._buffer_bytes * 3 // 2 + LINE_BYTES, np.uint8)
-            self._memory = memory[-memory.ctypes.data % LINE_BYTES :].data
+            self._memory = aligned_buffer(self._buffer_bytes * 3 // 2)
         if schedule not in self._buffers:
             size, ahead = schedule.segment_bytes, WINDOW * schedule.depth
             stride, count = size + -size % LINE_BYTES, ahead + messages_in_flight(schedule.depth)

@@ -33,7 +33,6 @@ class MessageTag:
     OPENING = 1
     SEGMENT = 2
     NOTICE = 3
-    GREETING = 4
     HEADER = 5
     FIRST_BODY = 6  # and all above it
 

@@ -3,9 +3,7 @@
 from functools import cached_property
 from typing import NoReturn
 
-import numpy as np
-
-from ringcoll._algorithms.choose import LINE_BYTES
+from ringcoll._transport.buffers import aligned_buffer
 
 
 class NoChannel:
@@ -16,8 +14,7 @@ class NoChannel:
 
     @cached_property
     def _buffer(self) -> memoryview:
-        memory = np.empty(self._buffer_bytes + LINE_BYTES, np.uint8)
-        return memory[-memory.ctypes.data % LINE_BYTES :].data
+        return aligned_buffer(self._buffer_bytes)
 
     def landings(self, schedule: object) -> list[memoryview]:
         return []

@@ -61,9 +61,8 @@ class Inbox:
     def take(self, kind: Kind) -> tuple[str, Any] | None:
         """The oldest record of this kind, after its sender's token."""
         with self._lock:
-            while not self._records[kind]:
-                if not self._read_page():
-                    return None
+            if not self.has(kind):
+                return None
             token, data = self._records[kind].popleft()
             return token, pickle.loads(data)
 

@@ -28,9 +28,8 @@ class InboxNotices:
         except OSError as error:
             if not error.errno:  # a signal handler's
                 raise
-            if isinstance(
-                notice, Left | Broken
-            ):  # with no descriptor to spare, it can still vanish
+            # With no descriptor to spare, it can still vanish.
+            if isinstance(notice, Left | Broken):
                 self.inbox.close()
 
     def has_arrivals(self) -> bool:
@@ -46,7 +45,8 @@ class InboxNotices:
         while record := self.inbox.take(Kind.NOTICE):
             token, notice = record
             if (sender := self.rank_of.get(token)) is not None:
-                self._present -= {sender} if isinstance(notice, Left) else set()
+                if isinstance(notice, Left):
+                    self._present.discard(sender)
                 yield sender, notice
         for rank in dead & self._present:
             self._present.remove(rank)

@@ -72,9 +72,8 @@ class StoreRendezvous:
         away: Away = dict,
     ) -> None:
         self._store, self._topic, self.rank, self.ranks = store, topic, rank, ranks
-        self.members = [
-            member if each == rank else each for each in range(ranks)
-        ]  # until they meet
+        self.members = list(range(ranks))  # the others' are not known until they meet
+        self.members[rank] = member
         self.progress, self._away = progress or _Sleep, away
         self._shared: dict[int, deque[Any]] = {}  # each other rank's values, once they have met
 
